@@ -1,0 +1,158 @@
+"""Checks that turn bad arguments and bad results into errors, under `jit` too."""
+
+import numbers
+from typing import Any, TypeAlias, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+from jax.core import Tracer
+
+from nnkernels.precision import resolve_dtype
+
+T = TypeVar("T")
+Inputs: TypeAlias = Any  # an array, or a pytree of arrays with a leading example axis
+Scalar: TypeAlias = float | jax.Array
+
+
+_probe = jax.jit(lambda: 0)  # gives a tracer whenever its caller is being staged
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether JAX is transforming any of these values, or staging the caller."""
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves((trees, _probe())))
+
+
+def error_if(value: T, bad: Any, message: str, kind: type[Exception] = ValueError) -> T:
+    """Return `value`, or raise if `bad`: now if that is known, else when the code runs."""
+    if isinstance(bad, Tracer):
+        return eqx.error_if(value, bad, message)
+    if bad:
+        raise kind(message)
+    return value
+
+
+def any_not_finite(tree: Any) -> Any:
+    """Whether any array in `tree` holds NaN or infinity."""
+    bad: Any = False
+    for leaf in jax.tree.leaves(tree):
+        module = jnp if isinstance(leaf, Tracer) else np
+        bad = bad | ~module.isfinite(leaf).all()
+    return bad
+
+
+def count_rows(x: Inputs) -> int:
+    return len(jax.tree.leaves(x)[0])
+
+
+def take_rows(x: Inputs, rows: Any) -> Inputs:
+    return jax.tree.map(lambda leaf: leaf[rows], x)
+
+
+def as_rows(values: Any, name: str) -> Any:
+    """A real, finite array with at least one row. Its number type is kept."""
+    try:
+        traced = any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(values))
+        array = jnp.asarray(values) if traced else np.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    if not (jnp.issubdtype(array.dtype, jnp.floating) or array.dtype.kind in "biu"):
+        raise ValueError(f"{name} must hold real numbers, but its type is {array.dtype}.")
+    if array.ndim == 0:
+        raise ValueError(f"{name} needs a leading axis of examples, but is a single number.")
+    if array.size == 0:
+        missing = "rows" if len(array) == 0 else "values in its rows"
+        raise ValueError(f"{name} has no {missing}: its shape is {array.shape}.")
+    if traced:
+        return error_if(array, any_not_finite(array), f"{name} holds NaN or infinity.")
+    if any_not_finite(array):
+        row = np.argmin(np.isfinite(array).reshape(len(array), -1).all(axis=1))
+        raise ValueError(f"{name} holds NaN or infinity in row {row}.")
+    return array
+
+
+def _is_nested_list(node: Any) -> bool:
+    """Lists, and tuples of numbers, spell out one array. Other containers are pytrees."""
+    if isinstance(node, tuple):
+        return all(np.isscalar(leaf) for leaf in jax.tree.leaves(node))
+    return isinstance(node, list)
+
+
+def as_inputs(x: Inputs, name: str) -> Inputs:
+    """Checked inputs. A plain vector is read as that many examples of one feature."""
+    if x is None:
+        raise ValueError(f"{name} must be an array of examples, not None.")
+    x = jax.tree.map(lambda leaf: as_rows(leaf, name), x, is_leaf=_is_nested_list)
+    lengths = {len(leaf) for leaf in jax.tree.leaves(x)}
+    if len(lengths) != 1:
+        raise ValueError(f"The arrays in {name} must have one length, not {sorted(lengths)}.")
+    return x[:, None] if getattr(x, "ndim", None) == 1 else x
+
+
+def as_inputs_like(x: Inputs, name: str, other: Inputs, other_name: str) -> Inputs:
+    """Checked inputs whose examples have the shape of those in `other`."""
+    x = as_inputs(x, name)
+    if jax.tree.map(lambda a: a.shape[1:], x) != jax.tree.map(lambda a: a.shape[1:], other):
+        raise ValueError(
+            f"The examples in {other_name} and {name} must have the same shape, but {other_name} "
+            f"is {jax.tree.map(np.shape, other)} and {name} is {jax.tree.map(np.shape, x)}."
+        )
+    return x
+
+
+def as_input_pair(x1: Inputs, x2: Inputs | None) -> tuple[Inputs, Inputs | None]:
+    x1 = as_inputs(x1, "x1")
+    return x1, None if x2 is None else as_inputs_like(x2, "x2", x1, "x1")
+
+
+def as_training_set(x: Inputs, y: Any) -> tuple[Inputs, jax.Array]:
+    """Checked inputs, and their targets as floats of shape (n,) or (n, outputs)."""
+    x, y = as_inputs(x, "x"), as_rows(y, "y")
+    if y.ndim > 2:
+        raise ValueError(f"y must have shape (n,) or (n, outputs), not {y.shape}.")
+    if len(y) != count_rows(x):
+        raise ValueError(f"x has {count_rows(x)} rows, but y has {len(y)}.")
+    # Copies, so that a caller who reuses their buffers cannot change a fitted model.
+    return jax.tree.map(lambda leaf: leaf.copy(), x), jnp.array(y, resolve_dtype())
+
+
+def example_shape(x: Inputs) -> tuple[int, ...]:
+    """The shape of one example, for kernels whose input is a single array."""
+    if not hasattr(x, "shape"):
+        raise ValueError(f"This kernel takes one array of examples, not a {type(x).__name__}.")
+    return tuple(x.shape[1:])
+
+
+def as_scale(value: Any, name: str, *, positive: bool = False, vector: bool = False) -> Any:
+    """A finite hyperparameter that is not negative: a float, or an array if traced or `vector`."""
+    wanted = f"{name} must be a finite number {'above' if positive else 'of at least'} 0"
+    traced = isinstance(value, Tracer)
+    array: Any = value if traced else np.asarray(value)
+    if array.dtype.kind not in "fiu" or array.ndim > vector:
+        raise ValueError(f"{wanted}, not {value!r}.")
+    good = ((array > 0) if positive else (array >= 0)) & (array < np.inf)
+    array = error_if(array, ~good.all(), f"{wanted}." if traced else f"{wanted}, not {value!r}.")
+    if traced:
+        return array
+    return jnp.asarray(array, resolve_dtype()) if array.ndim else float(array)
+
+
+def as_count(value: Any, name: str, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
+    return int(value)
+
+
+def require_memory(needed: float, what: str, cure: str) -> None:
+    """Refuse, before anything is allocated, work that needs more bytes than are free."""
+    if needed < 2**26:  # not worth a system call
+        return
+    free = psutil.virtual_memory().available
+    if device := jax.local_devices()[0].memory_stats():
+        free = min(free, device["bytes_limit"] - device["bytes_in_use"])
+    if needed > free:
+        raise MemoryError(
+            f"{what} needs {needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free. {cure}"
+        )

@@ -1,0 +1,1 @@
+"""What a network is: each layer's finite form beside its infinite-width rule."""

@@ -1,0 +1,53 @@
+"""An arcsine that XLA vectorises: a square root and a polynomial fitted to the precision."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+DEGREE = {np.dtype(np.float32): 4, np.dtype(np.float64): 11}  # the least that reach rounding
+
+
+@jax.custom_jvp
+def arcsine(x: jax.Array) -> jax.Array:
+    """arcsin(x) for |x| <= 1, to a few units in the last place.
+
+    Above 1/2 it uses arcsin(a) = π/2 - 2 arcsin(sqrt((1 - a) / 2)), so one polynomial on
+    [0, 1/2] serves the whole range.
+    """
+    size = jnp.abs(x)
+    small = size < 0.5
+    square = jnp.where(small, x * x, 0.5 - 0.5 * size)
+    root = jnp.where(small, size, jnp.sqrt(0.5 - 0.5 * size))
+    angle = root + root * square * _evaluate(_coefficients(x.dtype), square)
+    angle = jnp.where(small, angle, math.pi / 2 - 2 * angle)
+    # The barrier makes XLA store the angle once, not recompute it in each loop that uses it.
+    return jax.lax.optimization_barrier(jnp.where(x < 0, -angle, angle))
+
+
+@arcsine.defjvp
+def _arcsine_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, ...]:
+    (x,), (dx,) = primals, tangents
+    inside = jnp.abs(x) < 1  # the ends are reached only by clipping, where x does not move
+    slope = jax.lax.rsqrt(jnp.where(inside, (1 - x) * (1 + x), 1))
+    return arcsine(x), jnp.where(inside, slope, 0) * dx
+
+
+@functools.cache
+def _coefficients(dtype: np.dtype) -> list[float]:
+    """R in arcsin(r) = r + r³ R(r²): its Taylor series, cut short in the Chebyshev basis."""
+    taylor = Polynomial([math.comb(2 * k, k) / 4**k / (2 * k + 1) for k in range(1, 40)])
+    short = taylor.convert(kind=Chebyshev, domain=[0, 0.25]).cutdeg(DEGREE[dtype])
+    return short.convert(kind=Polynomial).coef.tolist()
+
+
+def _evaluate(coefficients: list[float], x: jax.Array) -> jax.Array:
+    """Estrin's scheme, whose chains of dependent operations are shorter than Horner's."""
+    terms: list = list(coefficients)
+    while len(terms) > 1:
+        pairs = [low + x * high for low, high in zip(terms[::2], terms[1::2], strict=False)]
+        terms, x = pairs + terms[2 * len(pairs) :], x * x
+    return terms[0]

@@ -1,0 +1,85 @@
+"""The base class of layers, with the calls that a network offers."""
+
+import abc
+from typing import TYPE_CHECKING, Protocol
+
+import equinox as eqx
+import jax
+from jax.typing import DTypeLike
+
+from nnkernels.checks import Inputs
+from nnkernels.layers import evaluation
+from nnkernels.layers.evaluation import Covariances
+from nnkernels.layers.signal import Signal
+from nnkernels.limit.results import Kernels, LayerKernels
+from nnkernels.limit.steps import Steps
+
+if TYPE_CHECKING:
+    from nnkernels.finite.twin import FiniteNetwork
+
+
+class Scope(Protocol):
+    """What a finite network lends to its layers."""
+
+    def affine(self, layer: "Layer", x: jax.Array, outputs: int | None) -> jax.Array:
+        """Apply an affine layer with parameters of its own."""
+
+
+class Layer(eqx.Module):
+    """A layer or a whole network. Layers are immutable pytrees of their hyperparameters."""
+
+    @abc.abstractmethod
+    def rule(self, signal: Signal) -> tuple[Steps, Signal]:
+        """The infinite-width form: steps that map the kernels, and the signal that results."""
+
+    @abc.abstractmethod
+    def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:
+        """The finite form. `outputs`, if given, is the size of the last affine layer."""
+
+    @property
+    def has_weights(self) -> bool:
+        return False
+
+    def flattened(self) -> tuple["Layer", ...]:
+        """The layers that run one after another here, nested Sequentials opened."""
+        return (self,)
+
+    def kernels(
+        self, x1: Inputs, x2: Inputs | None = None, *, dtype: DTypeLike | None = None
+    ) -> Kernels:
+        """The NNGP and the NTK between the rows of `x1` and of `x2`, or of `x1` with itself.
+
+        >>> import nnkernels as nk
+        >>> k = nk.Sequential(nk.Dense(), nk.Relu(), nk.Dense()).kernels([[1, 0], [0, 1]])
+        >>> print(k.ntk.round(4))
+        [[0.5    0.0796]
+         [0.0796 0.5   ]]
+        """
+        return Kernels(*evaluation.kernels(self, x1, x2, Kernels._fields, dtype))
+
+    def layer_kernels(
+        self, x1: Inputs, x2: Inputs | None = None, *, dtype: DTypeLike | None = None
+    ) -> LayerKernels:
+        """Both kernels after each layer, from one pass. A Residual or Sum is one layer."""
+        return evaluation.layer_kernels(self, x1, x2, dtype)
+
+    def covariances(
+        self, x1: Inputs, x2: Inputs | None = None, *, dtype: DTypeLike | None = None
+    ) -> Covariances:
+        """The kernels at the output, with all else that `propagate` needs to go on from there."""
+        return evaluation.covariances(self, x1, x2, dtype)
+
+    def propagate(self, covariances: Covariances) -> Covariances:
+        """Carry another network's `covariances` through this one."""
+        return evaluation.propagate(self, covariances)
+
+    def finite(
+        self, width: int, outputs: int | None = 1, *, dtype: DTypeLike | None = None
+    ) -> "FiniteNetwork":
+        """This network as a Flax module whose layers have `width_factor * width` units.
+
+        The last affine layer has `outputs` units, or is as wide as the others if that is None.
+        """
+        from nnkernels.finite.twin import FiniteNetwork  # Flax is slow to import
+
+        return FiniteNetwork(self, width, outputs, dtype)

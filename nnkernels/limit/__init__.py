@@ -1,0 +1,1 @@
+"""How infinite-width kernels get computed: steps, plans, layouts and tiles."""

@@ -1,0 +1,66 @@
+"""The interface between a pairwise computation and the code that cuts it into tiles."""
+
+import abc
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+
+from nnkernels.checks import Inputs, require_memory
+
+PANEL_BYTES = 2**26
+OVERFLOW = (
+    "The kernel overflows its number type. Scale the inputs down, or use float64 in place of "
+    "float32. In a network, lower w_std (1.41 keeps a ReLU network's scale steady) or the depth."
+)
+
+
+class Job(eqx.Module):
+    """Something to compute for every pair of inputs. Results are pytrees of arrays."""
+
+    @property
+    @abc.abstractmethod
+    def working_entries(self) -> int:
+        """Entries per pair in the arrays that the inner loops sweep."""
+
+    @property
+    def held_entries(self) -> int:
+        """Entries per pair in the largest array."""
+        return self.working_entries
+
+    @abc.abstractmethod
+    def prepare(self, x: Inputs) -> Any:
+        """Whatever depends on one input alone, for a tile's worth of inputs."""
+
+    @abc.abstractmethod
+    def pair(self, first: Any, second: Any) -> Any:
+        """The results for two prepared sets of inputs, each shaped (n1, n2, ...)."""
+
+    @abc.abstractmethod
+    def diagonal(self, x: Inputs) -> Any:
+        """The results for each input with itself, each shaped (n, ...)."""
+
+    def mirror(self, result: Any) -> Any:
+        """One array of results as it would be with the two inputs exchanged."""
+        return result.swapaxes(0, 1)
+
+
+def size_in_bytes(tree: Any) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def tiles_per_panel(prepared_tile: Any) -> int:
+    """How many prepared tiles are kept at a time."""
+    return max(1, PANEL_BYTES // size_in_bytes(prepared_tile))
+
+
+def require_room(tile_result: Any, n1: int, n2: int) -> None:
+    """Refuse a matrix that cannot fit in memory, given the shapes of one tile of it."""
+    pairs = math.prod(jax.tree.leaves(tile_result)[0].shape[:2])
+    require_memory(
+        size_in_bytes(tile_result) / pairs * n1 * n2,
+        f"A {n1:,} x {n2:,} kernel matrix",
+        "Compute it in blocks of rows, as kernel(x1[i : i + 1000], x2), and store or reduce each; "
+        "or ask for float32, or for one kernel alone.",
+    )

@@ -1,0 +1,100 @@
+"""A network's steps as a job for the tile drivers."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nnkernels.limit import planner
+from nnkernels.limit.covariances import InputTile, Tile
+from nnkernels.limit.executor import Pass
+from nnkernels.limit.jobs import Job
+from nnkernels.limit.loops import fold
+from nnkernels.limit.steps import MeanOverPositions, Shape, Snapshot, Steps, shape_after, walk
+
+
+class NetworkJob(Job):
+    """The kernels named in `wanted` at the output or, if the steps take snapshots, at each.
+
+    Snapshots come on the last axis of the results.
+    """
+
+    pair_plan: planner.Plan
+    statistics_plan: planner.Plan
+    shape: Shape = eqx.field(static=True)
+    wanted: tuple[str, ...] = eqx.field(static=True)
+    dtype: np.dtype = eqx.field(static=True)
+    snapshots: int = eqx.field(static=True)
+    footprint: tuple[int, int] = eqx.field(static=True)
+
+    def __init__(self, steps: Steps, shape: Shape, wanted: tuple[str, ...], dtype: np.dtype):
+        if steps and isinstance(steps[0], MeanOverPositions):
+            shape = ()  # flattening the inputs themselves leaves one matrix product
+        self.shape, self.wanted, self.dtype = shape, wanted, dtype
+        self.snapshots = sum(isinstance(step, Snapshot) for step in walk(steps))
+        keeps_positions = bool(shape_after(steps, shape)) and not self.snapshots
+        steps = fold(steps)
+        self.pair_plan = planner.plan(steps, shape, reach=np.inf if keeps_positions else 0)
+        self.statistics_plan = planner.plan_statistics(steps, shape)
+        working, held, _ = planner.footprint(self.pair_plan, shape)
+        self.footprint = working, max(held, self.snapshots)
+
+    @property
+    def working_entries(self) -> int:
+        return self.footprint[0]
+
+    @property
+    def held_entries(self) -> int:
+        return self.footprint[1]
+
+    def prepare(self, x: jax.Array) -> tuple[jax.Array, dict[int, Any]]:
+        x = self._channels_first(x)
+        return x, self.statistics(InputTile(x, None, with_ntk=False))
+
+    def pair(self, first: Any, second: Any) -> tuple[jax.Array, ...]:
+        (x1, own1), (x2, own2) = first, second
+        return self.cross(InputTile(x1, x2, "ntk" in self.wanted), own1, own2)
+
+    def diagonal(self, x: jax.Array) -> tuple[jax.Array, ...]:
+        return self.paired(InputTile(self._channels_first(x), None, "ntk" in self.wanted))
+
+    def mirror(self, result: Any) -> Any:
+        if self.snapshots:
+            return result.swapaxes(0, 1)
+        return result.transpose([axis ^ 1 for axis in range(result.ndim)])
+
+    def statistics(self, paired: Tile | InputTile) -> dict[int, Any]:
+        """Each activation's statistics, for inputs paired with themselves."""
+        own = Pass({}, paired=True)
+        own.run(self._in_dtype(self.statistics_plan), paired)
+        return {slot: first for slot, (first, _) in own.statistics.items()}
+
+    def cross(self, tile: Tile | InputTile, own1: Any, own2: Any) -> tuple[jax.Array, ...]:
+        """The results between two sets of inputs, given the statistics of each."""
+        statistics = {slot: (own1[slot], own2[slot]) for slot in own1}
+        return self._results(Pass(statistics, paired=False), tile)
+
+    def paired(self, tile: Tile | InputTile) -> tuple[jax.Array, ...]:
+        """The results for inputs paired with themselves."""
+        return tuple(result[:, 0] for result in self._results(Pass({}, paired=True), tile))
+
+    def _results(self, trip: Pass, tile: Tile | InputTile) -> tuple[jax.Array, ...]:
+        names = ("nngp", "ntk") if "ntk" in self.wanted else ("nngp",)
+        if self.snapshots:
+            trip.history = jnp.zeros((self.snapshots, len(names), *tile.examples), self.dtype)
+        kernels = trip.run(self._in_dtype(self.pair_plan), tile).kernels
+        if trip.history is not None:
+            kernels = tuple(jnp.moveaxis(trip.history, 0, -1))
+        return tuple(kernels[names.index(name)] for name in self.wanted)
+
+    def _channels_first(self, x: jax.Array) -> jax.Array:
+        return jnp.moveaxis(x.astype(self.dtype).reshape(len(x), *self.shape, -1), -1, 1)
+
+    def _in_dtype(self, plan: planner.Plan) -> planner.Plan:
+        def cast(leaf: Any) -> Any:
+            is_real = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+            return jnp.asarray(leaf, self.dtype) if is_real else leaf
+
+        return jax.tree.map(cast, plan)

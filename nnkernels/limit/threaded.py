@@ -1,0 +1,136 @@
+"""Runs a job on concrete inputs: one compiled call a tile, one host thread a core."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
+from nnkernels.limit.jobs import OVERFLOW, Job, require_room, tiles_per_panel
+from nnkernels.progress import threaded_map, track
+
+# Each core already has a tile, so XLA's splitting of a loop over threads only gets in the way.
+ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+THIN = 8  # few inputs get tiles this many times thinner
+
+
+class Rows:
+    """Inputs cut into tiles of one size. The last is padded, so one compilation serves any n."""
+
+    def __init__(self, x: Inputs, side: int) -> None:
+        self.x, self.count = x, count_rows(x)
+        thin = math.ceil(side / THIN)
+        self.side = thin if self.count <= thin else side
+        self.starts = range(0, self.count, self.side)
+
+    def tile(self, start: int) -> Inputs:
+        return take_rows(self.x, np.minimum(np.arange(start, start + self.side), self.count - 1))
+
+    def span(self, start: int) -> slice:
+        return slice(start, min(start + self.side, self.count))
+
+
+class Compiled:
+    """A job's method, compiled for arguments like `examples`, at the least cost per call."""
+
+    def __init__(self, job: Job, method: str, *examples: Any) -> None:
+        leaves, structure = jax.tree.flatten((job, examples))
+        types = tuple(jax.typeof(leaf) for leaf in leaves)
+        self._call, self.result = _compile(method, structure, types)
+        self._job_leaves = jax.device_put(jax.tree.leaves(job))
+
+    def __call__(self, *args: Any) -> Any:
+        return jax.block_until_ready(self._call(*self._job_leaves, *jax.tree.leaves(args)))
+
+
+@functools.lru_cache(maxsize=256)
+def _compile(method: str, structure: Any, types: tuple[Any, ...]) -> tuple[Callable, Any]:
+    def call(*leaves: Any) -> Any:
+        job, args = jax.tree.unflatten(structure, leaves)
+        return getattr(job, method)(*args)
+
+    shapes = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
+    lowered = jax.jit(call).lower(*shapes)
+    return lowered.compile(ONE_THREAD), lowered.out_info
+
+
+def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
+    symmetric = x2 is None
+    rows, columns = Rows(x1, side), Rows(x1 if symmetric else x2, side)
+    prepare_row, prepare_column = (Compiled(job, "prepare", r.tile(0)) for r in (rows, columns))
+    pair = Compiled(job, "pair", prepare_row.result, prepare_column.result)
+    require_room(pair.result, rows.count, columns.count)
+    shapes, structure = jax.tree.flatten(pair.result)
+    matrices = [_empty((rows.count, columns.count, *s.shape[2:]), s.dtype) for s in shapes]
+
+    def prepared(source: Rows, prepare: Compiled, starts: range) -> dict[int, Any]:
+        tiles = threaded_map(lambda start: prepare(source.tile(start)), starts)
+        return dict(zip(starts, tiles, strict=True))
+
+    def tasks() -> Iterator[tuple[int, int, Any, Any]]:
+        for row_panel in _panels(rows.starts, prepare_row):
+            left = prepared(rows, prepare_row, row_panel)
+            starts = columns.starts[row_panel[0] // rows.side :] if symmetric else columns.starts
+            for column_panel in _panels(starts, prepare_column):
+                reuse = symmetric and column_panel == row_panel
+                right = left if reuse else prepared(columns, prepare_column, column_panel)
+                for i in row_panel:
+                    yield from ((i, j, left[i], right[j]) for j in right if j >= i or not symmetric)
+
+    def fill(task: tuple[int, int, Any, Any]) -> None:
+        i, j, first, second = task
+        where = rows.span(i), columns.span(j)
+        for matrix, tile in zip(matrices, jax.tree.leaves(pair(first, second)), strict=True):
+            block = _store(matrix[where], tile)
+            if symmetric and i == j:
+                below = np.tril_indices(len(block), -1)
+                block[below] = job.mirror(block)[below]
+            elif symmetric:
+                matrix[where[::-1]] = job.mirror(block)
+
+    count = len(rows.starts)
+    total = count * (count + 1) // 2 if symmetric else count * len(columns.starts)
+    for _ in track(threaded_map(fill, tasks()), total, "Kernel tiles"):
+        pass
+    if symmetric:
+        for matrix, own in zip(matrices, jax.tree.leaves(diagonal(job, x1, side)), strict=True):
+            matrix[np.diag_indices(rows.count)] = own
+    return jax.tree.unflatten(structure, jax.device_put(matrices))
+
+
+def diagonal(job: Job, x: Inputs, side: int) -> Any:
+    rows = Rows(x, side)
+    own = Compiled(job, "diagonal", rows.tile(0))
+    shapes, structure = jax.tree.flatten(own.result)
+    vectors = [_empty((rows.count, *shape.shape[1:]), shape.dtype) for shape in shapes]
+
+    def fill(start: int) -> None:
+        for vector, tile in zip(vectors, jax.tree.leaves(own(rows.tile(start))), strict=True):
+            _store(vector[rows.span(start)], tile)
+
+    for _ in track(threaded_map(fill, rows.starts), len(rows.starts), "Kernel diagonal"):
+        pass
+    return jax.tree.unflatten(structure, jax.device_put(vectors))
+
+
+def _panels(starts: range, prepare: Compiled) -> list[range]:
+    size = tiles_per_panel(prepare.result)
+    return [starts[i : i + size] for i in range(0, len(starts), size)]
+
+
+def _store(block: np.ndarray, tile: jax.Array) -> np.ndarray:
+    """Fill `block` from a tile, less its padding."""
+    values = np.asarray(tile)[tuple(map(slice, block.shape))]
+    block[...] = error_if(values, any_not_finite(values), OVERFLOW, OverflowError)
+    return block
+
+
+def _empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An array aligned to 64 bytes, which JAX on a CPU adopts without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    buffer = np.empty(size + 64, np.uint8)
+    start = -buffer.ctypes.data % 64
+    return buffer[start : start + size].view(dtype).reshape(shape)

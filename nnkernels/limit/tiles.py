@@ -1,0 +1,44 @@
+"""Sizes a job's tiles, and hands them to the driver that suits the call."""
+
+import math
+from typing import Any
+
+import jax
+
+from nnkernels.checks import Inputs, is_traced, require_memory
+from nnkernels.limit import threaded, traced
+from nnkernels.limit.jobs import Job
+from nnkernels.progress import CORES
+
+# Entries in one of a tile's arrays.
+CACHE_ENTRIES = 2**14  # a thread to each tile: stay near that core's cache
+SHARED_ENTRIES = 2**18  # under a trace XLA splits each loop over the cores, which needs long ones
+DEVICE_ENTRIES = 2**22  # an accelerator
+HELD_ENTRIES = 2**23
+
+BYTES_PER_ENTRY = 48  # both kernels in float64, with their temporaries
+
+
+def pairwise(job: Job, x1: Inputs, x2: Inputs | None) -> Any:
+    """The job's results for all pairs. With `x2=None`, one triangle is computed and mirrored."""
+    if is_traced(job, x1, x2):
+        return traced.pairwise(job, x1, x2, _tile_side(job, SHARED_ENTRIES))
+    return threaded.pairwise(job, x1, x2, _tile_side(job, CACHE_ENTRIES))
+
+
+def diagonal(job: Job, x: Inputs) -> Any:
+    """The job's results for each input with itself."""
+    if is_traced(job, x):
+        return traced.diagonal(job, x, _tile_side(job, SHARED_ENTRIES))
+    return threaded.diagonal(job, x, _tile_side(job, CACHE_ENTRIES))
+
+
+def _tile_side(job: Job, cpu_entries: int) -> int:
+    require_memory(
+        job.held_entries * BYTES_PER_ENTRY * CORES,
+        "One pair of these inputs",
+        "Use smaller inputs, or Flatten or GlobalAvgPool in place of the first AvgPool.",
+    )
+    entries = cpu_entries if jax.default_backend() == "cpu" else DEVICE_ENTRIES
+    pairs = min(entries // job.working_entries, HELD_ENTRIES // job.held_entries)
+    return max(1, math.isqrt(pairs))

@@ -1,0 +1,93 @@
+"""Runs a job under `jit`, `grad` or `vmap`, as loops that JAX can transform.
+
+Tiles are checkpointed, so a gradient recomputes each in turn and stores none.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
+from nnkernels.limit.jobs import OVERFLOW, Job, require_room, tiles_per_panel
+
+
+@functools.partial(jax.jit, static_argnames="side")
+def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
+    symmetric = x2 is None
+    x2 = x1 if symmetric else x2
+    n1, n2 = count_rows(x1), count_rows(x2)
+    row_side, column_side = _even_size(n1, side), _even_size(n2, side)
+    prepare = jax.checkpoint(lambda x: job.prepare(x))
+    prepared_row = jax.eval_shape(prepare, take_rows(x1, slice(row_side)))
+    prepared_column = jax.eval_shape(prepare, take_rows(x2, slice(column_side)))
+    tile_shapes = jax.eval_shape(lambda *both: job.pair(*both), prepared_row, prepared_column)
+    require_room(tile_shapes, n1, n2)
+    panel_tiles = _even_size(math.ceil(n2 / column_side), tiles_per_panel(prepared_column))
+
+    def one_tile(first: Any, second: Any, wanted: jax.Array) -> Any:
+        zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), tile_shapes)
+        return jax.lax.cond(wanted, lambda: job.pair(first, second), lambda: zeros)
+
+    def one_panel(panel: Inputs, panel_start: jax.Array) -> Any:
+        columns = _map(lambda x, _: prepare(x), _split(panel, column_side), column_side)
+
+        def one_row(x: Inputs, row_start: jax.Array) -> Any:
+            first = prepare(x)
+
+            def at_column(second: Any, start: jax.Array) -> Any:
+                start += panel_start
+                return one_tile(first, second, (start < n2) & (start >= row_start * symmetric))
+
+            return _join(_map(at_column, columns, column_side), axis=1)
+
+        return _join(_map(one_row, _split(x1, row_side), row_side), axis=0)
+
+    panel_side = panel_tiles * column_side
+    padded = _join(_map(one_panel, _split(x2, panel_side), panel_side), axis=1)
+    result = jax.tree.map(lambda matrix: matrix[:n1, :n2], padded)
+    if symmetric:
+        result = jax.tree.map(functools.partial(_complete, job), result, diagonal(job, x1, side))
+    return error_if(result, any_not_finite(result), OVERFLOW)
+
+
+@functools.partial(jax.jit, static_argnames="side")
+def diagonal(job: Job, x: Inputs, side: int) -> Any:
+    n = count_rows(x)
+    side = _even_size(n, side)
+    padded = _join(_map(lambda tile, _: job.diagonal(tile), _split(x, side), side), axis=0)
+    result = take_rows(padded, slice(n))
+    return error_if(result, any_not_finite(result), OVERFLOW)
+
+
+def _even_size(n: int, largest: int) -> int:
+    """The part size, at most `largest`, that cuts n into the fewest parts with least padding."""
+    return math.ceil(n / math.ceil(n / largest))
+
+
+def _split(x: Inputs, size: int) -> Inputs:
+    """Stacked parts of `size` rows, the last one padded with copies of the last row."""
+    n = count_rows(x)
+    rows = np.arange(math.ceil(n / size) * size).reshape(-1, size)
+    return take_rows(x, np.minimum(rows, n - 1))
+
+
+def _map(fn: Callable[[Any, jax.Array], Any], parts: Any, size: int) -> Any:
+    """Stacked results of `fn(part, index of its first row)`."""
+    starts = size * jnp.arange(count_rows(parts))
+    return jax.lax.map(jax.checkpoint(lambda both: fn(*both), prevent_cse=False), (parts, starts))
+
+
+def _join(stacked: Any, axis: int) -> Any:
+    """Concatenate stacked results along one of their own axes."""
+    return jax.tree.map(lambda a: jax.lax.collapse(jnp.moveaxis(a, 0, axis), axis, axis + 2), stacked)
+
+
+def _complete(job: Job, upper: jax.Array, own: jax.Array) -> jax.Array:
+    """The symmetric matrix with this upper triangle and this diagonal."""
+    row, column = (jax.lax.broadcasted_iota(int, upper.shape, axis) for axis in (0, 1))
+    return jnp.where(row == column, own[:, None], jnp.where(row < column, upper, job.mirror(upper)))

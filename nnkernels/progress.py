@@ -1,0 +1,70 @@
+"""Loops that use every core, and show a progress bar once they prove slow."""
+
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import jax
+import joblib
+
+from nnkernels.precision import resolve_dtype
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CORES = joblib.cpu_count()  # respects CPU affinity and container quotas
+QUIET_SECONDS = 2.0
+_bar_in_use = threading.Lock()
+
+
+def track(items: Iterable[T], total: int, description: str) -> Iterator[T]:
+    """Yield `items`, with a bar on a terminal's stderr if that takes more than a moment."""
+    started = time.monotonic()
+    remaining = iter(items)
+    for done, item in enumerate(remaining, start=1):
+        yield item
+        if time.monotonic() - started > QUIET_SECONDS and _bar_in_use.acquire(blocking=False):
+            try:
+                yield from _with_bar(remaining, done, total, description)
+            finally:
+                _bar_in_use.release()
+
+
+def _with_bar(items: Iterator[T], done: int, total: int, description: str) -> Iterator[T]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    hidden = not (console.is_terminal or console.is_jupyter)
+    with Progress(console=console, transient=True, redirect_stdout=False, disable=hidden) as bar:
+        task = bar.add_task(description, total=total, completed=done)
+        for item in items:
+            yield item
+            bar.advance(task)
+
+
+def threaded_map(fn: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map` on one thread per core, in order, holding only a few results at a time."""
+    remaining = iter(items)
+    first = list(itertools.islice(remaining, 4 * CORES))
+    if len(first) < 2:
+        yield from map(fn, first)
+        return
+    x64 = resolve_dtype().itemsize == 8
+
+    def call(item: T) -> R:
+        with jax.enable_x64(x64):  # the mode belongs to a thread, and is not inherited
+            return fn(item)
+
+    pool = ThreadPoolExecutor(CORES)
+    try:
+        pending = deque(pool.submit(call, item) for item in first)
+        while pending:
+            yield pending.popleft().result()
+            pending.extend(pool.submit(call, item) for item in itertools.islice(remaining, 1))
+    finally:
+        pool.shutdown(cancel_futures=True)
