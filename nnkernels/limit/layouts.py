@@ -16,9 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from nnkernels.limit.steps import Shape
-from nnkernels.limit.windows import Slide, add_up, taps, window_mean
+from nnkernels.limit.windows import Slide, add_up, pad, taps, window_mean
 
 EXAMPLE_AXES = 2
+FUSED_PLACES = 9  # in larger windows, storing the sum along one axis beats recomputing it
 
 
 class Band(NamedTuple):
@@ -72,14 +73,18 @@ class Layout:
 
     def shared_window_mean(self, array: jax.Array, slides: tuple[Slide, ...]) -> jax.Array:
         """mean_d array(sp + d, sq + d), as shifted adds along one axis at a time."""
-        for axis, slide in enumerate(slides):
+        places = math.prod(slide.window for slide in slides)
+        array = pad(array, {a: slide for i, slide in enumerate(slides) for a in self.axes(i)})
+        for axis, slide in reversed(list(enumerate(slides))):
             terms = taps(array, self.axes(axis), slide)
             if axis == 0 and (band := self.after(slides).band) and not slide.circular:
                 # Padding zeroes the first input's rows; the second's meet the edge elsewhere.
                 corner = band.partners(slide.outputs) * slide.stride - slide.before
                 terms = [_where_inside(t, corner + d, slide.size) for d, t in enumerate(terms)]
             array = add_up(terms)
-        return array * (1 / math.prod(slide.window for slide in slides))
+            if places > FUSED_PLACES and axis > 0:
+                array = jax.lax.optimization_barrier(array)
+        return array * (1 / places)
 
     def pool(self, array: jax.Array, slides: dict[int, Slide]) -> jax.Array:
         """Average each input's windows along the given spatial axes."""
@@ -99,7 +104,7 @@ class Layout:
 
 def _where_inside(array: jax.Array, rows: jax.Array, size: int) -> jax.Array:
     inside = (rows >= 0) & (rows < size)
-    return jnp.where(jnp.expand_dims(inside, range(1, array.ndim - EXAMPLE_AXES)), array, 0)
+    return array * jnp.expand_dims(inside, range(1, array.ndim - EXAMPLE_AXES)).astype(array.dtype)
 
 
 def join_bands(bands: jax.Array, offsets: tuple[int, ...], period: int) -> jax.Array:

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import jax
@@ -25,22 +25,24 @@ class Slide:
         return (self.before + self.size + self.after - self.window) // self.stride + 1
 
 
-def pad(array: jax.Array, axes: Sequence[int], slide: Slide) -> jax.Array:
-    """Extend each of `axes` with zeros or, for a circular slide, with the opposite edge."""
-    widths = [(slide.before, slide.after) if a in axes else (0, 0) for a in range(array.ndim)]
-    return jnp.pad(array, widths, mode="wrap" if slide.circular else "constant")
+def pad(array: jax.Array, slides: Mapping[int, Slide]) -> jax.Array:
+    """Extend the given axes with zeros or, for circular slides, with the opposite edge."""
+    widths = [(0, 0)] * array.ndim
+    for axis, slide in slides.items():
+        widths[axis] = (slide.before, slide.after)
+    circular = any(slide.circular for slide in slides.values())
+    return jnp.pad(array, widths, mode="wrap" if circular else "constant")
 
 
-def taps(array: jax.Array, axes: Sequence[int], slide: Slide) -> list[jax.Array]:
+def taps(padded: jax.Array, axes: Sequence[int], slide: Slide) -> list[jax.Array]:
     """What each place in the window sees, as the window moves along all of `axes` at once."""
-    padded = pad(array, axes, slide)
     span = (slide.outputs - 1) * slide.stride + 1
-    strides = [slide.stride if a in axes else 1 for a in range(array.ndim)]
+    strides = [slide.stride if a in axes else 1 for a in range(padded.ndim)]
     return [
         jax.lax.slice(
             padded,
-            [place if a in axes else 0 for a in range(array.ndim)],
-            [place + span if a in axes else size for a, size in enumerate(array.shape)],
+            [place if a in axes else 0 for a in range(padded.ndim)],
+            [place + span if a in axes else size for a, size in enumerate(padded.shape)],
             strides,
         )
         for place in range(slide.window)
@@ -53,4 +55,4 @@ def add_up(arrays: Sequence[jax.Array]) -> jax.Array:
 
 def window_mean(array: jax.Array, axis: int, slide: Slide) -> jax.Array:
     """The mean of each window along one axis. Padding counts towards the window's size."""
-    return add_up(taps(array, [axis], slide)) * (1 / slide.window)
+    return add_up(taps(pad(array, {axis: slide}), [axis], slide)) * (1 / slide.window)

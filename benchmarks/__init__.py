@@ -1,0 +1,1 @@
+"""Timings of nnkernels beside neural-tangents."""
