@@ -38,7 +38,9 @@ def _translate(layer: nk.Layer, stax: Any) -> Any:
         case nk.Dense():
             return stax.Dense(1, layer.w_std, layer.b_std)
         case nk.Conv(window=window) if window:
-            return stax.Conv(1, window.size, window.strides, window.padding, layer.w_std, layer.b_std)
+            return stax.Conv(
+                1, window.size, window.strides, window.padding, layer.w_std, layer.b_std
+            )
         case nk.AvgPool(window=window):
             return stax.AvgPool(window.size, window.strides, window.padding)
     return getattr(stax, type(layer).__name__)()

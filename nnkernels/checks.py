@@ -1,13 +1,13 @@
 """Checks that turn bad arguments and bad results into errors, under `jit` too."""
 
 import numbers
+from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 from jax.core import Tracer
 
 from nnkernels.precision import resolve_dtype
@@ -34,6 +34,13 @@ def error_if(value: T, bad: Any, message: str, kind: type[Exception] = ValueErro
     return value
 
 
+def branch(condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+    """`lax.cond`, except that a known condition compiles nothing."""
+    if isinstance(condition, Tracer):
+        return jax.lax.cond(condition, if_true, if_false)
+    return if_true() if condition else if_false()
+
+
 def any_not_finite(tree: Any) -> Any:
     """Whether any array in `tree` holds NaN or infinity."""
     bad: Any = False
@@ -49,6 +56,11 @@ def count_rows(x: Inputs) -> int:
 
 def take_rows(x: Inputs, rows: Any) -> Inputs:
     return jax.tree.map(lambda leaf: leaf[rows], x)
+
+
+def row_blocks(x: Inputs, size: int) -> list[Inputs]:
+    """`x` cut into blocks of at most `size` rows."""
+    return [take_rows(x, slice(start, start + size)) for start in range(0, count_rows(x), size)]
 
 
 def as_rows(values: Any, name: str) -> Any:
@@ -143,16 +155,3 @@ def as_count(value: Any, name: str, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
     return int(value)
-
-
-def require_memory(needed: float, what: str, cure: str) -> None:
-    """Refuse, before anything is allocated, work that needs more bytes than are free."""
-    if needed < 2**26:  # not worth a system call
-        return
-    free = psutil.virtual_memory().available
-    if device := jax.local_devices()[0].memory_stats():
-        free = min(free, device["bytes_limit"] - device["bytes_in_use"])
-    if needed > free:
-        raise MemoryError(
-            f"{what} needs {needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free. {cure}"
-        )

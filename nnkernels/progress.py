@@ -48,7 +48,10 @@ def _with_bar(items: Iterator[T], done: int, total: int, description: str) -> It
 
 
 def threaded_map(fn: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map` on one thread per core, in order, holding only a few results at a time."""
+    """`map` on one thread per core, in order, holding only a few results at a time.
+
+    A JAX trace belongs to one thread, so `fn` must not touch traced values.
+    """
     remaining = iter(items)
     first = list(itertools.islice(remaining, 4 * CORES))
     if len(first) < 2:

@@ -59,7 +59,9 @@ class RandomNetwork:
         strides = tuple(self.pick(1, 1, 2, 3) for _ in size)
         padding = self.pick("SAME", "VALID", "CIRCULAR")
         lost = [w - 1 if padding == "VALID" else 0 for w in size]
-        self.shape = tuple(-((x - n) // s) for n, x, s in zip(self.shape, lost, strides, strict=True))
+        self.shape = tuple(
+            -((x - n) // s) for n, x, s in zip(self.shape, lost, strides, strict=True)
+        )
         return size, {"strides": strides, "padding": padding}
 
     def affine(self, keep_shape=False):

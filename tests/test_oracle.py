@@ -40,7 +40,9 @@ def test_a_set_with_itself():
 
 
 def test_float32():
-    net = nk.Sequential(*[nk.Conv((3, 3), w_std=1.4), nk.Relu()] * 3, nk.GlobalAvgPool(), mlp(1, nk.Erf))
+    net = nk.Sequential(
+        *[nk.Conv((3, 3), w_std=1.4), nk.Relu()] * 3, nk.GlobalAvgPool(), mlp(1, nk.Erf)
+    )
     x1, x2 = normal(1, 2, 10, 10, 3), normal(2, 2, 10, 10, 3)
     kernels = net.kernels(x1, x2, dtype=np.float32)
     assert kernels.ntk.dtype == np.float32

@@ -51,7 +51,9 @@ class Dense(AffineLayer):
     Lee et al. 2018, arXiv:1711.00165; Jacot et al. 2018, arXiv:1806.07572.
     """
 
-    def __init__(self, *, w_std: Scalar = 1.0, b_std: Scalar | None = None, width_factor: float = 1):
+    def __init__(
+        self, *, w_std: Scalar = 1.0, b_std: Scalar | None = None, width_factor: float = 1
+    ):
         super().__init__(None, w_std, b_std, width_factor)
 
 

@@ -7,21 +7,23 @@ import equinox as eqx
 import jax
 from jax.typing import DTypeLike
 
-from nnkernels.checks import Inputs
+from nnkernels.checks import Inputs, as_count
 from nnkernels.layers import evaluation
 from nnkernels.layers.evaluation import Covariances
 from nnkernels.layers.signal import Signal
 from nnkernels.limit.results import Kernels, LayerKernels
 from nnkernels.limit.steps import Steps
+from nnkernels.precision import resolve_dtype
 
 if TYPE_CHECKING:
     from nnkernels.finite.twin import FiniteNetwork
+    from nnkernels.layers.affine import AffineLayer
 
 
 class Scope(Protocol):
     """What a finite network lends to its layers."""
 
-    def affine(self, layer: "Layer", x: jax.Array, outputs: int | None) -> jax.Array:
+    def affine(self, layer: "AffineLayer", x: jax.Array, outputs: int | None) -> jax.Array:
         """Apply an affine layer with parameters of its own."""
 
 
@@ -82,4 +84,11 @@ class Layer(eqx.Module):
         """
         from nnkernels.finite.twin import FiniteNetwork  # Flax is slow to import
 
-        return FiniteNetwork(self, width, outputs, dtype)
+        outputs = None if outputs is None else as_count(outputs, "outputs")
+        return FiniteNetwork(self, as_count(width, "width"), outputs, resolve_dtype(dtype))
+
+
+def as_network(net: object) -> Layer:
+    if not isinstance(net, Layer):
+        raise TypeError(f"net must be a layer, such as a Sequential, not a {type(net).__name__}.")
+    return net

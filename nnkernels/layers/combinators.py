@@ -7,7 +7,7 @@ import jax
 
 from nnkernels.layers.base import Layer, Scope
 from nnkernels.layers.evaluation import chain
-from nnkernels.layers.signal import ArchitectureError, Signal
+from nnkernels.layers.signal import ArchitectureError, Signal, blaming
 from nnkernels.limit.steps import Branches, Steps
 from nnkernels.limit.windows import add_up
 
@@ -31,9 +31,11 @@ class Sequential(Layer):
         return chain(self.flattened(), signal)
 
     def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:
-        last = max((i for i, layer in enumerate(self.layers) if layer.has_weights), default=None)
-        for index, layer in enumerate(self.layers):
-            x = layer.forward(x, scope, outputs if index == last else None)
+        layers = self.flattened()
+        last = max((i for i, layer in enumerate(layers) if layer.has_weights), default=None)
+        for index, layer in enumerate(layers):
+            with blaming(index, layer):
+                x = layer.forward(x, scope, outputs if index == last else None)
         return x
 
 

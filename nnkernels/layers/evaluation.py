@@ -11,14 +11,14 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from nnkernels.checks import Inputs, any_not_finite, as_input_pair, error_if, example_shape
-from nnkernels.layers.signal import ArchitectureError, Signal
+from nnkernels.layers.signal import ArchitectureError, Signal, blaming
 from nnkernels.limit import tiles
 from nnkernels.limit.covariances import Tile
 from nnkernels.limit.jobs import OVERFLOW
 from nnkernels.limit.layouts import Layout
 from nnkernels.limit.network_job import NetworkJob
 from nnkernels.limit.results import Kernels, LayerKernels
-from nnkernels.limit.steps import Snapshot, Step, Steps
+from nnkernels.limit.steps import Shape, Snapshot, Step, Steps
 from nnkernels.precision import resolve_dtype
 
 if TYPE_CHECKING:
@@ -35,14 +35,14 @@ class Covariances(eqx.Module):
     signal: Signal = eqx.field(static=True)
 
 
-def chain(layers: Sequence["Layer"], signal: Signal, snapshots: bool = False) -> tuple[Steps, Signal]:
+def chain(
+    layers: Sequence["Layer"], signal: Signal, snapshots: bool = False
+) -> tuple[Steps, Signal]:
     """The rule of `layers` in a row. An error names the layer that it comes from."""
     steps: list[Step] = []
     for index, layer in enumerate(layers):
-        try:
+        with blaming(index, layer):
             more, signal = layer.rule(signal)
-        except ArchitectureError as error:
-            raise ArchitectureError(f"Layer {index} ({type(layer).__name__}): {error}") from None
         steps += [*more, Snapshot(index)] if snapshots else more
     return tuple(steps), signal
 
@@ -78,11 +78,11 @@ def _build_job(
     return NetworkJob(steps, signal.shape, wanted, dtype), output
 
 
-def require_flat(output: Signal, purpose: str) -> None:
-    if output.shape:
+def require_flat(shape: Shape, purpose: str) -> None:
+    if shape:
         raise ArchitectureError(
             f"{purpose} needs one number for each pair of inputs, but the network's output keeps "
-            f"spatial axes of shape {output.shape}. Add Flatten() or GlobalAvgPool()."
+            f"spatial axes of shape {shape}. Add Flatten() or GlobalAvgPool()."
         )
 
 

@@ -1,5 +1,7 @@
 """What is known about the units between two layers, in the infinite-width limit."""
 
+import contextlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from nnkernels.limit.steps import Shape
@@ -7,6 +9,15 @@ from nnkernels.limit.steps import Shape
 
 class ArchitectureError(ValueError):
     """A network that does not fit its input, or has no known infinite-width limit."""
+
+
+@contextlib.contextmanager
+def blaming(index: int, layer: object) -> Iterator[None]:
+    """Name the layer in any ArchitectureError that arises inside."""
+    try:
+        yield
+    except ArchitectureError as error:
+        raise ArchitectureError(f"Layer {index} ({type(layer).__name__}): {error}") from None
 
 
 @dataclass(frozen=True)

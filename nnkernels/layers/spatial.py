@@ -35,7 +35,9 @@ class Window:
             zeros = tuple(tuple(as_count(n, "padding", 0) for n in edge) for edge in edges)
             return cls(size, strides, zeros)
         if padding.upper() not in NAMED_PADDINGS:
-            raise ValueError(f"padding must be one of {NAMED_PADDINGS} or numbers, not {padding!r}.")
+            raise ValueError(
+                f"padding must be one of {NAMED_PADDINGS} or numbers, not {padding!r}."
+            )
         return cls(size, strides, padding.upper())
 
     def slides(self, shape: Shape) -> tuple[Slide, ...]:
@@ -52,7 +54,9 @@ class Window:
         circular = self.padding == "CIRCULAR"
         slides = tuple(
             Slide(extent, size, stride, int(edge[0]), int(edge[1]), circular)
-            for extent, size, stride, edge in zip(shape, self.size, self.strides, edges, strict=True)
+            for extent, size, stride, edge in zip(
+                shape, self.size, self.strides, edges, strict=True
+            )
         )
         if any(slide.outputs < 1 for slide in slides):
             raise ArchitectureError(

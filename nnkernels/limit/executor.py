@@ -91,7 +91,9 @@ class Pass:
                 nngp = step.w_var * tile.kernels[0] + step.b_var
                 return Tile((nngp, *(step.w_var * ntk + nngp for ntk in tile.kernels[1:])), layout)
             case SharedWindow(slides=slides):
-                return tile.map(lambda k: layout.shared_window_mean(k, slides), layout.after(slides))
+                return tile.map(
+                    lambda k: layout.shared_window_mean(k, slides), layout.after(slides)
+                )
             case Pool(slides=slides):
                 all_axes = dict(enumerate(slides))
                 return tile.map(lambda k: layout.pool(k, all_axes), layout.after(slides))
@@ -127,7 +129,9 @@ class Pass:
         return Tile((nngp, *(ntk * slope for ntk in tile.kernels[1:])), tile.layout)
 
     def _repeat(self, step: Repeat, tile: Tile) -> Tile:
-        known = {slot: self.statistics[slot] for slot in slots(step.body) if slot in self.statistics}
+        known = {
+            slot: self.statistics[slot] for slot in slots(step.body) if slot in self.statistics
+        }
 
         def once(carry: Any, layer: Any) -> Any:
             (kernels, history), (body, given) = carry, layer

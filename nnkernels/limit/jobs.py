@@ -7,7 +7,8 @@ from typing import Any
 import equinox as eqx
 import jax
 
-from nnkernels.checks import Inputs, require_memory
+from nnkernels.checks import Inputs
+from nnkernels.memory import require_matrix_room, size_in_bytes
 
 PANEL_BYTES = 2**26
 OVERFLOW = (
@@ -29,6 +30,11 @@ class Job(eqx.Module):
         """Entries per pair in the largest array."""
         return self.working_entries
 
+    @property
+    def prepared_entries(self) -> int:
+        """Entries per input in what `prepare` returns, for jobs where that limits a tile."""
+        return 1
+
     @abc.abstractmethod
     def prepare(self, x: Inputs) -> Any:
         """Whatever depends on one input alone, for a tile's worth of inputs."""
@@ -46,10 +52,6 @@ class Job(eqx.Module):
         return result.swapaxes(0, 1)
 
 
-def size_in_bytes(tree: Any) -> int:
-    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
-
-
 def tiles_per_panel(prepared_tile: Any) -> int:
     """How many prepared tiles are kept at a time."""
     return max(1, PANEL_BYTES // size_in_bytes(prepared_tile))
@@ -58,9 +60,4 @@ def tiles_per_panel(prepared_tile: Any) -> int:
 def require_room(tile_result: Any, n1: int, n2: int) -> None:
     """Refuse a matrix that cannot fit in memory, given the shapes of one tile of it."""
     pairs = math.prod(jax.tree.leaves(tile_result)[0].shape[:2])
-    require_memory(
-        size_in_bytes(tile_result) / pairs * n1 * n2,
-        f"A {n1:,} x {n2:,} kernel matrix",
-        "Compute it in blocks of rows, as kernel(x1[i : i + 1000], x2), and store or reduce each; "
-        "or ask for float32, or for one kernel alone.",
-    )
+    require_matrix_room(n1, n2, size_in_bytes(tile_result) / pairs)

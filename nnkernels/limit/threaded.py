@@ -10,6 +10,7 @@ import numpy as np
 
 from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
 from nnkernels.limit.jobs import OVERFLOW, Job, require_room, tiles_per_panel
+from nnkernels.memory import aligned_empty
 from nnkernels.progress import threaded_map, track
 
 # Each core already has a tile, so XLA's splitting of a loop over threads only gets in the way.
@@ -64,7 +65,7 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
     pair = Compiled(job, "pair", prepare_row.result, prepare_column.result)
     require_room(pair.result, rows.count, columns.count)
     shapes, structure = jax.tree.flatten(pair.result)
-    matrices = [_empty((rows.count, columns.count, *s.shape[2:]), s.dtype) for s in shapes]
+    matrices = [aligned_empty((rows.count, columns.count, *s.shape[2:]), s.dtype) for s in shapes]
 
     def prepared(source: Rows, prepare: Compiled, starts: range) -> dict[int, Any]:
         tiles = threaded_map(lambda start: prepare(source.tile(start)), starts)
@@ -105,7 +106,7 @@ def diagonal(job: Job, x: Inputs, side: int) -> Any:
     rows = Rows(x, side)
     own = Compiled(job, "diagonal", rows.tile(0))
     shapes, structure = jax.tree.flatten(own.result)
-    vectors = [_empty((rows.count, *shape.shape[1:]), shape.dtype) for shape in shapes]
+    vectors = [aligned_empty((rows.count, *shape.shape[1:]), shape.dtype) for shape in shapes]
 
     def fill(start: int) -> None:
         for vector, tile in zip(vectors, jax.tree.leaves(own(rows.tile(start))), strict=True):
@@ -126,11 +127,3 @@ def _store(block: np.ndarray, tile: jax.Array) -> np.ndarray:
     values = np.asarray(tile)[tuple(map(slice, block.shape))]
     block[...] = error_if(values, any_not_finite(values), OVERFLOW, OverflowError)
     return block
-
-
-def _empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An array aligned to 64 bytes, which JAX on a CPU adopts without a copy."""
-    size = math.prod(shape) * dtype.itemsize
-    buffer = np.empty(size + 64, np.uint8)
-    start = -buffer.ctypes.data % 64
-    return buffer[start : start + size].view(dtype).reshape(shape)

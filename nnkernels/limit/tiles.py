@@ -5,16 +5,18 @@ from typing import Any
 
 import jax
 
-from nnkernels.checks import Inputs, is_traced, require_memory
+from nnkernels.checks import Inputs, is_traced
 from nnkernels.limit import threaded, traced
 from nnkernels.limit.jobs import Job
+from nnkernels.memory import require_memory
 from nnkernels.progress import CORES
 
 # Entries in one of a tile's arrays.
-CACHE_ENTRIES = 2**14  # a thread to each tile: stay near that core's cache
+CACHE_ENTRIES = 2**16  # a thread to each tile: stay near that core's cache
 SHARED_ENTRIES = 2**18  # under a trace XLA splits each loop over the cores, which needs long ones
 DEVICE_ENTRIES = 2**22  # an accelerator
 HELD_ENTRIES = 2**23
+PREPARED_ENTRIES = 2**25
 
 BYTES_PER_ENTRY = 48  # both kernels in float64, with their temporaries
 
@@ -41,4 +43,4 @@ def _tile_side(job: Job, cpu_entries: int) -> int:
     )
     entries = cpu_entries if jax.default_backend() == "cpu" else DEVICE_ENTRIES
     pairs = min(entries // job.working_entries, HELD_ENTRIES // job.held_entries)
-    return max(1, math.isqrt(pairs))
+    return max(1, min(math.isqrt(pairs), PREPARED_ENTRIES // job.prepared_entries))

@@ -20,6 +20,17 @@ from nnkernels.limit.jobs import OVERFLOW, Job, require_room, tiles_per_panel
 def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
     symmetric = x2 is None
     x2 = x1 if symmetric else x2
+    if max(count_rows(x1), count_rows(x2)) <= side:
+        first = job.prepare(x1)
+        result = job.pair(first, first if symmetric else job.prepare(x2))
+    else:
+        result = _tiled(job, x1, x2, side, symmetric)
+    if symmetric:
+        result = jax.tree.map(functools.partial(_complete, job), result, diagonal(job, x1, side))
+    return error_if(result, any_not_finite(result), OVERFLOW)
+
+
+def _tiled(job: Job, x1: Inputs, x2: Inputs, side: int, symmetric: bool) -> Any:
     n1, n2 = count_rows(x1), count_rows(x2)
     row_side, column_side = _even_size(n1, side), _even_size(n2, side)
     prepare = jax.checkpoint(lambda x: job.prepare(x))
@@ -49,18 +60,18 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
 
     panel_side = panel_tiles * column_side
     padded = _join(_map(one_panel, _split(x2, panel_side), panel_side), axis=1)
-    result = jax.tree.map(lambda matrix: matrix[:n1, :n2], padded)
-    if symmetric:
-        result = jax.tree.map(functools.partial(_complete, job), result, diagonal(job, x1, side))
-    return error_if(result, any_not_finite(result), OVERFLOW)
+    return jax.tree.map(lambda matrix: matrix[:n1, :n2], padded)
 
 
 @functools.partial(jax.jit, static_argnames="side")
 def diagonal(job: Job, x: Inputs, side: int) -> Any:
     n = count_rows(x)
-    side = _even_size(n, side)
-    padded = _join(_map(lambda tile, _: job.diagonal(tile), _split(x, side), side), axis=0)
-    result = take_rows(padded, slice(n))
+    if n <= side:
+        result = job.diagonal(x)
+    else:
+        side = _even_size(n, side)
+        padded = _join(_map(lambda tile, _: job.diagonal(tile), _split(x, side), side), axis=0)
+        result = take_rows(padded, slice(n))
     return error_if(result, any_not_finite(result), OVERFLOW)
 
 
@@ -84,7 +95,9 @@ def _map(fn: Callable[[Any, jax.Array], Any], parts: Any, size: int) -> Any:
 
 def _join(stacked: Any, axis: int) -> Any:
     """Concatenate stacked results along one of their own axes."""
-    return jax.tree.map(lambda a: jax.lax.collapse(jnp.moveaxis(a, 0, axis), axis, axis + 2), stacked)
+    return jax.tree.map(
+        lambda a: jax.lax.collapse(jnp.moveaxis(a, 0, axis), axis, axis + 2), stacked
+    )
 
 
 def _complete(job: Job, upper: jax.Array, own: jax.Array) -> jax.Array:

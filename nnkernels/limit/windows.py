@@ -56,3 +56,11 @@ def add_up(arrays: Sequence[jax.Array]) -> jax.Array:
 def window_mean(array: jax.Array, axis: int, slide: Slide) -> jax.Array:
     """The mean of each window along one axis. Padding counts towards the window's size."""
     return add_up(taps(pad(array, {axis: slide}), [axis], slide)) * (1 / slide.window)
+
+
+def patches(images: jax.Array, slides: Sequence[Slide]) -> jax.Array:
+    """Channels-last images with each window's contents, in row-major order, as the channels."""
+    images = pad(images, dict(enumerate(slides, start=1)))
+    for axis, slide in reversed(list(enumerate(slides, start=1))):
+        images = jnp.concatenate(taps(images, [axis], slide), axis=-1)
+    return images

@@ -1,0 +1,44 @@
+"""The command line that every experiment has."""
+
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import cyclopts
+
+import nnkernels as nk
+
+RESULTS = Path(__file__).parent.parent / "results"
+
+
+def main(
+    name: str,
+    compute: Callable[..., Any],
+    draw: Callable[[nk.summaries.Summary, Path], None],
+    settings: Mapping[str, Any],
+    quick_settings: Mapping[str, Any],
+    published: Any = None,
+) -> None:
+    def run(*, quick: bool = False, out: Path = RESULTS / name, redraw: bool = False) -> None:
+        """Run the experiment, and write summary.json and its figures.
+
+        Parameters
+        ----------
+        quick
+            Run a small version, in seconds.
+        out
+            The folder to write to.
+        redraw
+            Compute nothing: draw the figures from the summary.json in that folder.
+        """
+        if not redraw:
+            chosen = {**settings, **quick_settings} if quick else settings
+            nk.summaries.record(compute, chosen, out, published)
+        draw(nk.summaries.load(out), out)
+        print(f"The results are in {out}")
+
+    try:
+        cyclopts.run(run)
+    except (OSError, MemoryError) as error:
+        sys.exit(f"{name}: {error}")

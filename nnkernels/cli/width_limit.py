@@ -1,0 +1,148 @@
+"""`nnkernels compare`: finite networks beside their infinite-width limit, on digits."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from rich.console import Console
+from rich.table import Table
+
+import nnkernels as nk
+
+SETTINGS = {
+    "seed": 0,
+    "n_train": 300,
+    "hidden_layers": 2,
+    "w_std": 1.4,
+    "b_std": 0.1,
+    "widths": [64, 128, 256, 512, 1024],
+    "kernel_inputs": 64,
+    "kernel_draws": 64,
+    "members": 6,
+    "steps": 300,
+    "share_of_max_rate": 0.4,
+}
+QUICK = {"n_train": 60, "widths": [64, 256], "kernel_draws": 16, "members": 2, "steps": 50}
+NNGP_NOISE = 1e-6
+
+
+def run(out: Path, quick: bool) -> None:
+    summary = nk.summaries.record(compute, SETTINGS | QUICK if quick else SETTINGS, out)
+    draw(summary, out)
+    console = Console(markup=False, highlight=False)
+    console.print(table(summary))
+    slopes = ", ".join(f"{k} {v:.2f}" for k, v in summary["results"]["slopes"].items())
+    console.print(f"Slopes against width, where theory gives -0.5: {slopes}.")
+    console.print(f"Wrote {out / 'summary.json'} and {out / 'width-limit.png'}.", soft_wrap=True)
+
+
+def compute(
+    *,
+    seed: int,
+    n_train: int,
+    hidden_layers: int,
+    w_std: float,
+    b_std: float,
+    widths: list[int],
+    kernel_inputs: int,
+    kernel_draws: int,
+    members: int,
+    steps: int,
+    share_of_max_rate: float,
+) -> dict[str, Any]:
+    data = nk.data.digits(n_train, seed)
+    x, x_test = (nk.data.standardise_images(i - data.x_train.mean(0)) for i in data[::2])
+    y, y_test = nk.data.one_hot(data.y_train), nk.data.one_hot(data.y_test)
+    dense = nk.Dense(w_std=w_std, b_std=b_std)
+    net = nk.Sequential(nk.Flatten(), *[dense, nk.Relu()] * hidden_layers, dense)
+
+    def scores(outputs: jax.Array) -> dict[str, float]:
+        error = float(np.mean((outputs - y_test) ** 2))
+        return {"accuracy": nk.data.accuracy(outputs, data.y_test), "squared_error": error}
+
+    flow = nk.GradientFlow(net, x, y)
+    rate = share_of_max_rate * float(flow.max_learning_rate)
+    early, late = flow.predict(x_test, [rate * steps, np.inf]).mean
+    limits = {
+        "NNGP posterior": scores(nk.GP(nk.NNGP(net), NNGP_NOISE).condition(x, y).mean(x_test)),
+        "NTK, trained for ever": scores(late),
+        f"NTK, {steps} steps": scores(early),
+    }
+    finite = []
+    for width in nk.track(widths, len(widths), "Widths"):
+        draws_key, training_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), width))
+        ensemble = nk.train_ensemble(
+            net.finite(width, outputs=10, dtype=np.float32),
+            x,
+            y,
+            optimizer=optax.sgd(rate),
+            steps=steps,
+            members=members,
+            key=training_key,
+        )
+        trained = ensemble.predict(x_test)
+        # Each network has a limit of its own: the one that starts from its initial outputs.
+        starts = zip(ensemble.predict_initial(x), ensemble.predict_initial(x_test), strict=True)
+        own_limits = [flow.evolve(x_test, *start, rate * steps) for start in starts]
+        errors = kernel_errors(net, x[:kernel_inputs], width, kernel_draws, draws_key)
+        errors["prediction"] = root_mean_square(list(map(relative_error, trained, own_limits)))
+        finite.append({"width": width, **scores(trained.mean(0)), "errors": errors})
+    slopes = {
+        name: np.polyfit(np.log(widths), np.log([f["errors"][name]["rms"] for f in finite]), 1)[0]
+        for name in finite[0]["errors"]
+    }
+    return {"learning_rate": rate, "limits": limits, "finite": finite, "slopes": slopes}
+
+
+def kernel_errors(net: nk.Layer, x: Any, width: int, draws: int, key: jax.Array) -> dict[str, Any]:
+    exact = net.kernels(x)
+    samples = nk.kernel_draws(net, x, width=width, draws=draws, key=key, dtype=np.float32)
+    nngp, ntk = np.transpose([list(map(relative_error, sample, exact)) for sample in samples])
+    return {"NNGP": root_mean_square(nngp), "NTK": root_mean_square(ntk)}
+
+
+def relative_error(estimate: jax.Array, exact: jax.Array) -> float:
+    return float(np.linalg.norm(np.subtract(estimate, exact)) / np.linalg.norm(exact))
+
+
+def root_mean_square(errors: Any) -> dict[str, float]:
+    """With its standard error, by the delta method."""
+    squares = np.square(errors)
+    rms = np.sqrt(squares.mean())
+    return {"rms": rms, "stderr": squares.std(ddof=1) / np.sqrt(len(squares)) / (2 * rms)}
+
+
+def table(summary: nk.summaries.Summary) -> Table:
+    results, settings = summary["results"], summary["settings"]
+    rows = Table(
+        "Model",
+        "Accuracy",
+        "Squared\nerror",
+        "NNGP\ndistance",
+        "NTK\ndistance",
+        "Prediction\ndistance",
+        title=f"Digits: {settings['n_train']} to train on, the rest to test",
+        caption="Distances are of single networks from their limit, relative to its size.",
+    )
+    ensembles = {f"{settings['members']} nets, width {f['width']}": f for f in results["finite"]}
+    for name, row in (ensembles | dict(reversed(results["limits"].items()))).items():
+        distances = (f"{error['rms']:.3f}" for error in row.get("errors", {}).values())
+        rows.add_row(name, f"{row['accuracy']:.1%}", f"{row['squared_error']:.4f}", *distances)
+    return rows
+
+
+def draw(summary: nk.summaries.Summary, out: Path) -> None:
+    finite = summary["results"]["finite"]
+    widths = [row["width"] for row in finite]
+
+    def measured(name: str) -> Any:
+        return [[row["errors"][name][part] for row in finite] for part in ("rms", "stderr")]
+
+    fig, (left, right) = nk.plots.figure(2)
+    nk.plots.width_limit(left, widths, {name: measured(name) for name in ("NNGP", "NTK")})
+    nk.plots.label(left, "Width", "Relative error of one network", "Kernels at initialisation")
+    nk.plots.width_limit(right, widths, {"test outputs": measured("prediction")})
+    nk.plots.label(right, "Width", "Relative error of one network", "Predictions after training")
+    nk.plots.save(fig, out / "width-limit.png")

@@ -1,0 +1,1 @@
+"""How infinitely wide networks train."""

@@ -1,0 +1,1 @@
+"""Finite networks: Flax twins, their kernels and their training."""

@@ -1,0 +1,1 @@
+"""The one Gaussian process posterior. It knows the kernel protocol, and nothing of networks."""

@@ -1,0 +1,1 @@
+"""The kernel protocol, with network kernels and classical ones."""

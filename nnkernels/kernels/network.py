@@ -1,0 +1,50 @@
+"""A network's two infinite-width kernels, each on its own."""
+
+from typing import ClassVar
+
+import equinox as eqx
+import numpy as np
+from jax.typing import DTypeLike
+
+from nnkernels.checks import Inputs
+from nnkernels.kernels.tiled import TiledKernel
+from nnkernels.layers.base import Layer, as_network
+from nnkernels.layers.evaluation import input_signal, network_job, require_flat
+from nnkernels.limit.jobs import Job
+from nnkernels.precision import resolve_dtype
+
+
+class NetworkKernel(TiledKernel):
+    """The base class of NNGP and NTK."""
+
+    wanted: ClassVar[str]
+    net: Layer
+    dtype: np.dtype = eqx.field(static=True)
+
+    def __init__(self, net: Layer, *, dtype: DTypeLike | None = None):
+        self.net = as_network(net)
+        self.dtype = resolve_dtype(dtype)
+
+    def job(self, x: Inputs) -> Job:
+        job, output = network_job(self.net, input_signal(x), (self.wanted,), self.dtype)
+        require_flat(output.shape, type(self).__name__)
+        return job
+
+
+class NNGP(NetworkKernel):
+    """K(x, x') = E[f(x) f(x')], over the random parameters of an infinitely wide network f.
+
+    Lee et al. 2018, arXiv:1711.00165.
+    """
+
+    wanted = "nngp"
+
+
+class NTK(NetworkKernel):
+    """Θ(x, x') = ∇f(x) · ∇f(x'), with gradients in the parameters of an infinitely wide network f.
+
+    A GP with this kernel and no noise has the mean of trained networks, but not their variance:
+    `GradientFlow` gives that. Jacot et al. 2018, arXiv:1806.07572.
+    """
+
+    wanted = "ntk"

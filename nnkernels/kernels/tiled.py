@@ -1,0 +1,28 @@
+"""Kernels that run on the tile engine."""
+
+import abc
+
+import jax
+
+from nnkernels.checks import Inputs, as_input_pair, as_inputs
+from nnkernels.kernels.base import Kernel
+from nnkernels.limit import tiles
+from nnkernels.limit.jobs import Job
+
+
+class TiledKernel(Kernel):
+    """The base class of kernels that are computed tile by tile, in bounded memory."""
+
+    @abc.abstractmethod
+    def job(self, x: Inputs) -> Job:
+        """The job, with one array as its result, for inputs shaped like `x`."""
+
+    def __call__(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
+        x1, x2 = as_input_pair(x1, x2)
+        (matrix,) = tiles.pairwise(self.job(x1), x1, x2)
+        return matrix
+
+    def diag(self, x: Inputs) -> jax.Array:
+        x = as_inputs(x, "x")
+        (diagonal,) = tiles.diagonal(self.job(x), x)
+        return diagonal

@@ -1,0 +1,17 @@
+"""Figures in one style: measurements as points with error bars, and theory as lines."""
+
+from nnkernels.plots.charts import band, depth, points, theory, traces, width_limit
+from nnkernels.plots.style import COLOURS, figure, label, save
+
+__all__ = [
+    "COLOURS",
+    "band",
+    "depth",
+    "figure",
+    "label",
+    "points",
+    "save",
+    "theory",
+    "traces",
+    "width_limit",
+]

@@ -1,0 +1,44 @@
+"""The look that all figures share. Matplotlib's global settings are left alone."""
+
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = ("o", "s", "^", "D", "v", "P", "X")
+PANEL_INCHES = (4.8, 3.7)
+
+
+def figure(columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
+    """A new figure, and its panels row by row."""
+    size = (PANEL_INCHES[0] * columns, PANEL_INCHES[1] * rows)
+    fig, grid = plt.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)
+    for ax in grid.flat:
+        ax.set_prop_cycle(color=COLOURS)
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.grid(color="0.92")
+        ax.set_axisbelow(True)
+    return fig, list(grid.flat)
+
+
+def label(ax: Axes, x: str, y: str, title: str = "") -> None:
+    """Name the axes, and add a legend of all that has a name."""
+    ax.set_xlabel(literal(x))
+    ax.set_ylabel(literal(y))
+    ax.set_title(literal(title), loc="left", fontsize="medium", fontweight="bold")
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False, fontsize="small")
+
+
+def literal(text: str) -> str:
+    """Text that Matplotlib shows as it is: it reads $ as a formula, and hides a leading _."""
+    return ("\u200b" if text.startswith("_") else "") + text.replace("$", r"\$")
+
+
+def save(fig: Figure, path: str | Path) -> None:
+    """Write the figure in the format that the path's suffix names, and close it."""
+    fig.savefig(path, dpi=150)
+    plt.close(fig)
