@@ -77,7 +77,7 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
 
     nk.plots.theory(evidence, ours["scan"], ours["scan_log_evidence"], name="nnkernels")
     nk.plots.points(evidence, book["lengthscales"], book["log_evidence"], name="textbook", series=1)
-    evidence.set_xscale("log")
+    evidence.set(xscale="log", ylim=(-35, 2))
     nk.plots.label(evidence, "Length-scale", "Log marginal likelihood", "Evidence")
 
     nk.plots.theory(ridge, grid, ours["mean"], name="GP mean")

@@ -1,6 +1,8 @@
 """Trained networks fill the band that gradient flow predicts, and their losses follow its curves.
 
-A one-dimensional regression, after Lee et al. 2019, arXiv:1902.06720.
+A one-dimensional regression, after Lee et al. 2019, arXiv:1902.06720. Late in training the loss
+is exponential in the NTK's least eigenvalue, so small differences between networks spread it widely
+and lift its mean above the limit's.
 """
 
 from pathlib import Path
@@ -86,7 +88,12 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
     nk.plots.traces(training, times, losses, name=networks, series=4)
     nk.plots.theory(training, times, results["predicted_loss"], name="infinite width, mean")
     nk.plots.points(
-        training, times[::2], losses.mean(0)[::2], stderr[::2], name="their mean ± s.e.", series=1
+        training,
+        times[::2],
+        losses.mean(0)[::2],
+        stderr[::2],
+        name="networks' mean ± s.e.",
+        series=1,
     )
     training.set(xscale="log", yscale="log")
     nk.plots.label(training, "Time: learning rate × steps", "Training loss", "During training")

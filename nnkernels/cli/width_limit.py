@@ -13,15 +13,15 @@ import nnkernels as nk
 
 SETTINGS = {
     "seed": 0,
-    "n_train": 300,
+    "n_train": 200,
     "hidden_layers": 2,
-    "w_std": 1.4,
+    "w_std": 1.0,
     "b_std": 0.1,
     "widths": [64, 128, 256, 512, 1024],
     "kernel_inputs": 64,
     "kernel_draws": 64,
     "members": 6,
-    "steps": 300,
+    "steps": 200,
     "share_of_max_rate": 0.4,
 }
 QUICK = {"n_train": 60, "widths": [64, 256], "kernel_draws": 16, "members": 2, "steps": 50}
@@ -58,7 +58,7 @@ def compute(
     dense = nk.Dense(w_std=w_std, b_std=b_std)
     net = nk.Sequential(nk.Flatten(), *[dense, nk.Relu()] * hidden_layers, dense)
 
-    def scores(outputs: jax.Array) -> dict[str, float]:
+    def scores(outputs: Any) -> dict[str, float]:
         error = float(np.mean((outputs - y_test) ** 2))
         return {"accuracy": nk.data.accuracy(outputs, data.y_test), "squared_error": error}
 
@@ -67,7 +67,7 @@ def compute(
     early, late = flow.predict(x_test, [rate * steps, np.inf]).mean
     limits = {
         "NNGP posterior": scores(nk.GP(nk.NNGP(net), NNGP_NOISE).condition(x, y).mean(x_test)),
-        "NTK, trained for ever": scores(late),
+        "NTK, converged": scores(late),
         f"NTK, {steps} steps": scores(early),
     }
     finite = []
@@ -89,6 +89,7 @@ def compute(
         errors = kernel_errors(net, x[:kernel_inputs], width, kernel_draws, draws_key)
         errors["prediction"] = root_mean_square(list(map(relative_error, trained, own_limits)))
         finite.append({"width": width, **scores(trained.mean(0)), "errors": errors})
+    limits[f"{members} nets, width ∞"] = scores(np.mean(own_limits, axis=0))
     slopes = {
         name: np.polyfit(np.log(widths), np.log([f["errors"][name]["rms"] for f in finite]), 1)[0]
         for name in finite[0]["errors"]
@@ -124,8 +125,10 @@ def table(summary: nk.summaries.Summary) -> Table:
         "NTK\ndistance",
         "Prediction\ndistance",
         title=f"Digits: {settings['n_train']} to train on, the rest to test",
-        caption="Distances are of single networks from their limit, relative to its size.",
+        caption="The NTK rows average infinitely many networks. A distance is that of one network "
+        "from its limit, relative to the limit's size.",
     )
+    rows.columns[0].no_wrap = True
     ensembles = {f"{settings['members']} nets, width {f['width']}": f for f in results["finite"]}
     for name, row in (ensembles | dict(reversed(results["limits"].items()))).items():
         distances = (f"{error['rms']:.3f}" for error in row.get("errors", {}).values())

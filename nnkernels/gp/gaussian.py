@@ -1,10 +1,12 @@
 """Covariance matrices that rounding may have left slightly indefinite, and samples from them."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from nnkernels.checks import as_count, branch, error_if
+from nnkernels.checks import as_count, error_if
 from nnkernels.gp.cholesky import cholesky, succeeded
 from nnkernels.gp.prediction import NEGATIVE_BY_ROUNDING
 from nnkernels.gp.spectrum import INDEFINITE, decompose
@@ -22,32 +24,40 @@ def require_covariance_room(n: int) -> None:
 
 def semidefinite(cov: jax.Array, prior_var: jax.Array) -> jax.Array:
     """The positive semi-definite matrix nearest to `cov`, with `cov`'s own derivatives."""
+    return error_if(*_nearest(cov, prior_var), INDEFINITE)
+
+
+@jax.jit
+def _nearest(cov: jax.Array, prior_var: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The matrix, and whether it lies further away than rounding explains."""
     fixed = stop_gradient(cov)
 
     def projected() -> jax.Array:
         values, vectors = jnp.linalg.eigh(fixed)
         return matmul(vectors * values.clip(0), vectors.T)
 
-    nearest = branch(succeeded(cholesky(fixed)), lambda: fixed, projected)
-    moved = jnp.abs(nearest - fixed).max() > NEGATIVE_BY_ROUNDING * prior_var.max()
-    result = error_if(nearest, moved, INDEFINITE) + (cov - fixed)
-    return (result + result.T) / 2
+    nearest = jax.lax.cond(succeeded(cholesky(fixed)), lambda: fixed, projected)
+    far = jnp.abs(nearest - fixed).max() > NEGATIVE_BY_ROUNDING * prior_var.max()
+    result = nearest + (cov - fixed)
+    return (result + result.T) / 2, far
 
 
+@functools.partial(jax.jit, static_argnames="count")
 def draw(key: jax.Array, mean: jax.Array, cov: jax.Array, count: int) -> jax.Array:
     """`count` samples shaped like `mean`, whose columns are independent with covariance `cov`."""
-    noise = jax.random.normal(key, (as_count(count, "count"), *mean.shape), mean.dtype)
-    columns = jnp.moveaxis(noise, 1, 0)
-    right = columns.reshape(len(mean), -1)
+    noise = jax.random.normal(
+        key, (len(mean), as_count(count, "count"), *mean.shape[1:]), cov.dtype
+    )
+    columns = noise.reshape(len(mean), -1)
     definite = succeeded(cholesky(stop_gradient(cov)))
     # Under vmap both branches run, and a NaN in the unused one would reach the gradient.
     factorable = jnp.where(definite, cov, jnp.eye(len(cov), dtype=cov.dtype))
-    coloured = branch(
+    coloured = jax.lax.cond(
         definite,
-        lambda: matmul(cholesky(factorable).T, right),
-        lambda: decompose(cov, cov.dtype).apply(_square_root, (), right),
+        lambda: matmul(cholesky(factorable).T, columns),
+        lambda: decompose(cov, cov.dtype).apply(_square_root, (), columns),
     )
-    return mean + jnp.moveaxis(coloured.reshape(columns.shape), 0, 1)
+    return mean + coloured.reshape(noise.shape).swapaxes(0, 1)
 
 
 def _square_root(values: jax.Array, _: object) -> jax.Array:

@@ -76,7 +76,7 @@ def _cosine_and_sine(cov: jax.Array, first: Pair, second: Pair) -> Pair:
 @jax.custom_jvp
 def _arc_cosine(cov: jax.Array, first: Pair, second: Pair) -> Pair:
     cosine, sine = _cosine_and_sine(cov, first, second)
-    slope = (math.pi / 2 + arcsine(cosine)) * (0.5 / math.pi)
+    slope = (math.pi / 2 + arcsine(cosine, 1 - jnp.abs(cosine))) * (0.5 / math.pi)
     return (cosine * slope + sine * (0.5 / math.pi)) * first[0] * second[0], slope
 
 
@@ -117,5 +117,5 @@ class Erf(ActivationLayer):
         least = first**2 + second**2 * (1 - first**2)
         gap = (1 - rho) * (1 + rho)
         gap = jnp.where(gap < least + 16 * jnp.finfo(cov.dtype).eps, least, gap)
-        rho = jnp.where(jnp.abs(rho) > 1, jnp.where(rho < 0, -1, 1), rho)
-        return (2 / math.pi) * arcsine(rho), (4 / math.pi) * first * second / jnp.sqrt(gap)
+        angle = arcsine(rho, gap / (1 + jnp.abs(rho)))
+        return (2 / math.pi) * angle, (4 / math.pi) * first * second / jnp.sqrt(gap)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +13,15 @@ DEGREE = {np.dtype(np.float32): 4, np.dtype(np.float64): 11}  # the least that r
 
 
 @jax.custom_jvp
-def arcsine(x: jax.Array) -> jax.Array:
-    """arcsin(x) for |x| <= 1, to a few units in the last place.
+def arcsine(x: jax.Array, margin: jax.Array) -> jax.Array:
+    """arcsin(x) to a few units in the last place, given `margin` = 1 - |x|.
 
-    Above 1/2 it uses arcsin(a) = π/2 - 2 arcsin(sqrt((1 - a) / 2)), so one polynomial on
-    [0, 1/2] serves the whole range.
+    Above 1/2 it uses arcsin|x| = π/2 - 2 arcsin(sqrt(margin / 2)), so one polynomial on [0, 1/2]
+    serves the whole range, and a caller who knows the margin well loses no digits at the ends.
     """
-    size = jnp.abs(x)
-    small = size < 0.5
-    square = jnp.where(small, x * x, 0.5 - 0.5 * size)
-    root = jnp.where(small, size, jnp.sqrt(0.5 - 0.5 * size))
+    small = margin > 0.5
+    square = jnp.where(small, x * x, 0.5 * margin)
+    root = jnp.where(small, jnp.abs(x), jnp.sqrt(0.5 * margin))
     angle = root + root * square * _evaluate(_coefficients(x.dtype), square)
     angle = jnp.where(small, angle, math.pi / 2 - 2 * angle)
     # The barrier makes XLA store the angle once, not recompute it in each loop that uses it.
@@ -29,11 +29,11 @@ def arcsine(x: jax.Array) -> jax.Array:
 
 
 @arcsine.defjvp
-def _arcsine_jvp(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, ...]:
-    (x,), (dx,) = primals, tangents
-    inside = jnp.abs(x) < 1  # the ends are reached only by clipping, where x does not move
-    slope = jax.lax.rsqrt(jnp.where(inside, (1 - x) * (1 + x), 1))
-    return arcsine(x), jnp.where(inside, slope, 0) * dx
+def _arcsine_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    (x, margin), (dx, d_margin) = primals, tangents
+    inside = margin > 0  # the ends are reached only by clipping, where x does not move
+    slope = jnp.where(inside, jax.lax.rsqrt(jnp.where(inside, margin * (2 - margin), 1)), 0)
+    return arcsine(x, margin), slope * jnp.where(margin > 0.5, dx, -jnp.sign(x) * d_margin)
 
 
 @functools.cache

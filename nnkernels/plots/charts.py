@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 from numpy.typing import ArrayLike
 
 from nnkernels.limit.results import LayerKernels
@@ -61,16 +61,22 @@ def width_limit(
     *,
     slope: float = -0.5,
 ) -> None:
-    """Named errors with their standard errors against width, each with a line of that `slope`."""
+    """Named errors with their standard errors against width.
+
+    Each gets a line of the predicted `slope` through its widest point, since the law is asymptotic.
+    """
     widths = np.asarray(widths)
+    widest = widths.argmax()
     for series, (name, (error, stderr)) in enumerate(errors.items()):
         points(ax, widths, error, stderr, name=name, series=series)
-        height = np.exp(np.mean(np.log(error) - slope * np.log(widths)))
-        theory(ax, widths, height * widths**slope, name="", series=series)
+        line = np.asarray(error)[widest] * (widths / widths[widest]) ** slope
+        theory(ax, widths, line, name="", series=series)
     theory(ax, [], [], name=f"predicted slope, {slope:g}", series=-1)
     ax.set(xscale="log", yscale="log")
+    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+    ax.yaxis.set_major_formatter("{x:g}")
     ax.set_xticks(widths, [f"{width:,}" for width in widths])
-    ax.xaxis.set_minor_locator(NullLocator())
+    ax.minorticks_off()
 
 
 def depth(kernels: LayerKernels) -> Figure:

@@ -1,0 +1,101 @@
+"""`make bench`: exact kernels beside neural-tangents, printed as Markdown tables."""
+
+import platform
+import sys
+from collections.abc import Iterable, Iterator
+
+import cyclopts
+import jax
+import numpy as np
+
+from benchmarks import measure
+from benchmarks.measure import isolated
+from benchmarks.workloads import HEADLINE, OTHERS, WORKLOADS
+from nnkernels.progress import CORES
+
+AGREEMENT = {"float32": 1e-4, "float64": 1e-10}
+LONGEST_COMPILATION = 5.0
+MOST_UNDER_JIT = 2.0
+MOST_POOLED_BYTES = 1e9
+
+Row = tuple[str, ...]
+
+
+def speed_rows(name: str) -> Iterator[Row]:
+    workload = WORKLOADS[name]
+    peer = {dtype: isolated(measure.theirs, name, dtype) for dtype in AGREEMENT}
+    # Our float32 races the faster of the peer's two precisions.
+    rivals = min(timing.per_entry for timing in peer.values()), peer["float64"].per_entry
+    for dtype, rival, target in zip(AGREEMENT, rivals, workload.targets or (0, 0), strict=True):
+        size = (name, dtype, workload.n, workload.n)
+        ours, jitted = isolated(measure.ours, *size), isolated(measure.ours, *size, True)
+        gap = np.abs(ours.corner / peer["float64"].corner - 1).max()
+        if not gap < AGREEMENT[dtype]:
+            sys.exit(f"{name} in {dtype} differs from neural-tangents by {gap:.1e}.")
+        speed_up, under_jit = rival / ours.per_entry, jitted.per_entry / ours.per_entry
+        yield (
+            name,
+            dtype,
+            duration(rival),
+            duration(ours.per_entry),
+            judged(f"{speed_up:.1f}x", speed_up >= target),
+            f"{target}x" if target else "",
+            f"{ours.first_call:.1f} s",
+            judged(f"{ours.compilation:.1f} s", ours.compilation <= LONGEST_COMPILATION),
+            judged(f"{under_jit:.2f}", under_jit <= MOST_UNDER_JIT),
+            f"{ours.peak_bytes / 1e9:.2f} GB",
+            f"{gap:.0e}",
+        )
+
+
+def limit_rows() -> Iterator[Row]:
+    for n1, n2 in [(97, 101), (100, 100), (128, 128)]:
+        timing = isolated(measure.ours, "flat", "float64", n1, n2)
+        yield f"flat, {n1} x {n2}: time per entry", duration(timing.per_entry)
+    for name, sizes in [("flat", (32, 128)), ("pooled", (2, 8))]:
+        for n in sizes:
+            peak = isolated(measure.peak_of_one_call, name, n, True)
+            yield f"{name}, {n} x {n}: peak memory of a gradient", f"{peak / 1e9:.2f} GB"
+    peak = isolated(measure.peak_of_one_call, "pooled", 64, False)
+    yield "pooled, 64 x 64: peak memory", judged(f"{peak / 1e9:.2f} GB", peak < MOST_POOLED_BYTES)
+
+
+def duration(seconds: float) -> str:
+    units = [(1, "s"), (1e-3, "ms"), (1e-6, "µs")]
+    scale, unit = next((pair for pair in units if seconds >= pair[0]), (1e-9, "ns"))
+    return f"{seconds / scale:.3g} {unit}"
+
+
+def judged(text: str, met: bool) -> str:
+    return text if met else f"{text} (missed)"
+
+
+def print_table(header: Row, rows: Iterable[Row]) -> None:
+    print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def main(*parts: str) -> None:
+    """Time the named workloads; `others`, the untuned ones; and `limits`, odd sizes and memory.
+
+    By default: the headline workloads, and the limits.
+    """
+    parts = parts or (*HEADLINE, "limits")
+    if unknown := set(parts) - {*WORKLOADS, "others", "limits"}:
+        sys.exit(
+            f"Unknown: {', '.join(unknown)}. Choose from {', '.join(WORKLOADS)}, others, limits."
+        )
+    device = jax.devices()[0].device_kind
+    print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {CORES} cores")
+    names = [name for name in WORKLOADS if name in parts or ("others" in parts and name in OTHERS)]
+    if names:
+        header = ("workload", "type", "peer", "ours", "speed-up", "target", "first call")
+        header += ("compiling", "under jit", "peak", "difference")
+        print_table(header, (row for name in names for row in speed_rows(name)))
+    if "limits" in parts:
+        print_table(("float64", "measured"), limit_rows())
+
+
+if __name__ == "__main__":
+    cyclopts.run(main)

@@ -1,0 +1,89 @@
+"""Single measurements, each in a fresh process so that first calls and peak memory are true."""
+
+import multiprocessing
+import resource
+import statistics
+import sys
+import time
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from benchmarks import peer
+from benchmarks.workloads import WORKLOADS
+
+REPEATS = 5
+LONGEST_REPEATS = 8.0  # seconds; slow calls are repeated less
+
+
+class Timing(NamedTuple):
+    first_call: float
+    steady_call: float  # the median
+    entries: int
+    peak_bytes: int
+    corner: np.ndarray  # of both kernels, to check that the programs agree
+
+    @property
+    def per_entry(self) -> float:
+        return self.steady_call / self.entries
+
+    @property
+    def compilation(self) -> float:
+        return self.first_call - self.steady_call
+
+
+def isolated(fn: Callable[..., Any], *args: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(fn, *args).result()
+
+
+def ours(name: str, dtype: str, n1: int, n2: int, jit: bool = False) -> Timing:
+    workload = WORKLOADS[name]
+
+    def call(x1: np.ndarray, x2: np.ndarray) -> Any:
+        return workload.net.kernels(x1, x2, dtype=dtype)
+
+    return _time(jax.jit(call) if jit else call, *workload.inputs(n1, n2, dtype))
+
+
+def theirs(name: str, dtype: str) -> Timing:
+    """neural-tangents under jit, on one batch of the size that suits it best."""
+    warnings.simplefilter("ignore", UserWarning)
+    workload = WORKLOADS[name]
+    kernel_fn = peer.kernel_fn(workload.net)
+    call = jax.jit(lambda x1, x2: tuple(kernel_fn(x1, x2, ("nngp", "ntk"))))
+    with jax.enable_x64(dtype == "float64"):  # in 64-bit mode the peer would promote float32
+        timings = [_time(call, *workload.inputs(n, n, dtype)) for n in workload.batches]
+    return min(timings, key=lambda timing: timing.per_entry)._replace(corner=timings[-1].corner)
+
+
+def peak_of_one_call(name: str, n: int, gradient: bool) -> int:
+    workload = WORKLOADS[name]
+
+    def total(net: Any, x1: np.ndarray, x2: np.ndarray) -> jax.Array:
+        return net.kernels(x1, x2).ntk.sum()
+
+    call = jax.grad(total, (0, 1)) if gradient else total
+    jax.block_until_ready(call(workload.net, *workload.inputs(n, n, "float64")))
+    return _peak_bytes()
+
+
+def _time(call: Callable[..., Any], x1: np.ndarray, x2: np.ndarray) -> Timing:
+    seconds: list[float] = []
+    while len(seconds) <= REPEATS and sum(seconds[1:]) < LONGEST_REPEATS:
+        started = time.perf_counter()
+        kernels = jax.block_until_ready(call(x1, x2))
+        seconds.append(time.perf_counter() - started)
+        corner = np.array([np.asarray(kernel)[:2, :2] for kernel in kernels])
+        del kernels
+    steady = statistics.median(seconds[1:])
+    return Timing(seconds[0], steady, len(x1) * len(x2), _peak_bytes(), corner)
+
+
+def _peak_bytes() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
