@@ -90,7 +90,7 @@ def main(*parts: str) -> None:
     print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {CORES} cores")
     names = [name for name in WORKLOADS if name in parts or ("others" in parts and name in OTHERS)]
     if names:
-        header = ("workload", "type", "peer", "ours", "speed-up", "target", "first call")
+        header: Row = ("workload", "type", "peer", "ours", "speed-up", "target", "first call")
         header += ("compiling", "under jit", "peak", "difference")
         print_table(header, (row for name in names for row in speed_rows(name)))
     if "limits" in parts:

@@ -67,7 +67,7 @@ def as_rows(values: Any, name: str) -> Any:
     """A real, finite array with at least one row. Its number type is kept."""
     try:
         traced = any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(values))
-        array = jnp.asarray(values) if traced else np.asarray(values)
+        array: Any = jnp.asarray(values) if traced else np.asarray(values)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
     if not (jnp.issubdtype(array.dtype, jnp.floating) or array.dtype.kind in "biu"):

@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from nnkernels.layers import evaluation
@@ -17,3 +20,11 @@ def banded(monkeypatch):
 def tile_side(monkeypatch):
     """Set how many inputs lie along a tile's side."""
     return lambda side: monkeypatch.setattr(tiles, "_tile_side", lambda *_: side)
+
+
+@pytest.fixture
+def real_data():
+    """Tests never download: without the files in NNKERNELS_DATA they skip."""
+    folder = Path(os.environ.get("NNKERNELS_DATA", "missing"))
+    if not all((folder / name).is_dir() for name in ("mnist", "cifar-10-batches-bin")):
+        pytest.skip("NNKERNELS_DATA names no folder with MNIST and CIFAR-10")

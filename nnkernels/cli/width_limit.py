@@ -64,13 +64,13 @@ def compute(
 
     flow = nk.GradientFlow(net, x, y)
     rate = share_of_max_rate * float(flow.max_learning_rate)
-    early, late = flow.predict(x_test, [rate * steps, np.inf]).mean
+    early, late = flow.predict(x_test, np.array([rate * steps, np.inf])).mean
     limits = {
         "NNGP posterior": scores(nk.GP(nk.NNGP(net), NNGP_NOISE).condition(x, y).mean(x_test)),
         "NTK, converged": scores(late),
         f"NTK, {steps} steps": scores(early),
     }
-    finite = []
+    finite: list[dict[str, Any]] = []
     for width in nk.track(widths, len(widths), "Widths"):
         draws_key, training_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), width))
         ensemble = nk.train_ensemble(

@@ -85,7 +85,7 @@ class GradientFlow(eqx.Module):
         return start_test + in_blocks(at, x_test, self.x, times.ndim)
 
     def loss(self, t: ArrayLike) -> jax.Array:
-        """The training loss, averaged over networks: tr(exp(-2 Θ t / N) (y yᵀ + outputs K)) / 2N."""
+        """The mean training loss: tr(exp(-2 Θ t / N) (y yᵀ + outputs K)) / 2N."""
         return finite(_loss(self, self._scaled(t)))
 
     def _scaled(self, t: ArrayLike) -> jax.Array:

@@ -45,7 +45,9 @@ def kernel_draws(
     dtype = resolve_dtype(dtype)
     require_matrix_room(count_rows(x1), count_rows(x1 if x2 is None else x2), 10 * dtype.itemsize)
     x1, x2 = jax.device_put((x1, x2))
-    results = (_one_draw(net, x1, x2, key, index, width, dtype) for index in range(draws))
+    results: Iterator[Kernels] = (
+        _one_draw(net, x1, x2, key, index, width, dtype) for index in range(draws)
+    )
     if not is_traced(net, x1, x2, key):
         results = map(jax.block_until_ready, results)
     return track(results, draws, f"Networks of width {width}")

@@ -24,7 +24,8 @@ def require_covariance_room(n: int) -> None:
 
 def semidefinite(cov: jax.Array, prior_var: jax.Array) -> jax.Array:
     """The positive semi-definite matrix nearest to `cov`, with `cov`'s own derivatives."""
-    return error_if(*_nearest(cov, prior_var), INDEFINITE)
+    nearest, far = _nearest(cov, prior_var)
+    return error_if(nearest, far, INDEFINITE)
 
 
 @jax.jit

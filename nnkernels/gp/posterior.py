@@ -4,6 +4,7 @@ import math
 
 import equinox as eqx
 import jax
+from jax.typing import ArrayLike
 
 from nnkernels.checks import Inputs, Scalar, as_inputs_like, as_training_set, count_rows
 from nnkernels.gp import gaussian
@@ -28,7 +29,7 @@ class Posterior(eqx.Module):
     solver: CholeskySolver
     weights: jax.Array
 
-    def __init__(self, kernel: Kernel, noise_var: Scalar, x: Inputs, y: jax.Array):
+    def __init__(self, kernel: Kernel, noise_var: Scalar, x: Inputs, y: ArrayLike):
         self.kernel = kernel
         self.x, self.y = as_training_set(x, y)
         require_memory(

@@ -3,6 +3,7 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from nnkernels.checks import Inputs, Scalar, as_inputs, as_scale, count_rows
 from nnkernels.gp import gaussian
@@ -29,11 +30,11 @@ class GP(eqx.Module):
         self.kernel = as_kernel(kernel)
         self.noise_var = as_scale(noise_var, "noise_var")
 
-    def condition(self, x: Inputs, y: jax.Array) -> Posterior:
+    def condition(self, x: Inputs, y: ArrayLike) -> Posterior:
         """The posterior given targets of shape (n,) or (n, outputs)."""
         return Posterior(self.kernel, self.noise_var, x, y)
 
-    def log_marginal_likelihood(self, x: Inputs, y: jax.Array) -> jax.Array:
+    def log_marginal_likelihood(self, x: Inputs, y: ArrayLike) -> jax.Array:
         """log p(y | x), summed over the outputs."""
         return self.condition(x, y).log_marginal_likelihood()
 

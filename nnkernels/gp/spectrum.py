@@ -28,7 +28,7 @@ FLOAT32_GAP = 100
 
 
 def rounding_level(n: int, diagonal: Any, norm: Any, source: DTypeLike, solve: DTypeLike) -> Any:
-    """The eigenvalue below which rounding in the entries, or in the solve, could be all there is."""
+    """The size of the eigenvalues that rounding, in the entries or in the solve, can produce."""
     return 16 * (jnp.finfo(source).eps * math.sqrt(n) * diagonal + jnp.finfo(solve).eps * norm)
 
 

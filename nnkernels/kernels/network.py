@@ -3,7 +3,6 @@
 from typing import ClassVar
 
 import equinox as eqx
-import numpy as np
 from jax.typing import DTypeLike
 
 from nnkernels.checks import Inputs
@@ -19,11 +18,11 @@ class NetworkKernel(TiledKernel):
 
     wanted: ClassVar[str]
     net: Layer
-    dtype: np.dtype = eqx.field(static=True)
+    dtype: DTypeLike | None = eqx.field(static=True, default=None, kw_only=True)
 
-    def __init__(self, net: Layer, *, dtype: DTypeLike | None = None):
-        self.net = as_network(net)
-        self.dtype = resolve_dtype(dtype)
+    def __check_init__(self) -> None:
+        as_network(self.net)
+        resolve_dtype(self.dtype)
 
     def job(self, x: Inputs) -> Job:
         job, output = network_job(self.net, input_signal(x), (self.wanted,), self.dtype)

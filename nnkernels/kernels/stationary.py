@@ -24,12 +24,12 @@ class Stationary(TiledKernel):
     A vector of length-scales gives one to each feature. Images count as flat vectors.
     """
 
-    lengthscale: Scalar
-    variance: Scalar
+    lengthscale: Any = 1.0
+    variance: Scalar = 1.0
 
-    def __init__(self, lengthscale: Any = 1.0, variance: Scalar = 1.0):
-        self.lengthscale = as_scale(lengthscale, "lengthscale", positive=True, vector=True)
-        self.variance = as_scale(variance, "variance")
+    def __post_init__(self) -> None:
+        self.lengthscale = as_scale(self.lengthscale, "lengthscale", positive=True, vector=True)
+        self.variance = as_scale(self.variance, "variance")
 
     @abc.abstractmethod
     def profile(self, squared_distance: jax.Array) -> jax.Array:

@@ -83,7 +83,7 @@ def _arc_cosine(cov: jax.Array, first: Pair, second: Pair) -> Pair:
 @_arc_cosine.defjvp
 def _arc_cosine_jvp(primals: Any, tangents: Any) -> tuple[Pair, Pair]:
     """Finite everywhere: where two inputs are aligned, θ is at its least, and its slope is 0."""
-    cov, (std1, inverse1), (std2, inverse2) = primals
+    _, (std1, inverse1), (std2, inverse2) = primals
     d_cov, (d_std1, _), (d_std2, _) = tangents
     product, slope = _arc_cosine(*primals)
     cosine, _ = _cosine_and_sine(*primals)
@@ -117,5 +117,5 @@ class Erf(ActivationLayer):
         least = first**2 + second**2 * (1 - first**2)
         gap = (1 - rho) * (1 + rho)
         gap = jnp.where(gap < least + 16 * jnp.finfo(cov.dtype).eps, least, gap)
-        angle = arcsine(rho, gap / (1 + jnp.abs(rho)))
-        return (2 / math.pi) * angle, (4 / math.pi) * first * second / jnp.sqrt(gap)
+        angle = arcsine(rho, 0.5 * (gap + (1 - jnp.abs(rho)) ** 2))  # which equals 1 - |ρ|
+        return (2 / math.pi) * angle, (4 / math.pi) * first * second * jax.lax.rsqrt(gap)

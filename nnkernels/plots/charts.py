@@ -49,7 +49,7 @@ def band(
 ) -> None:
     """A mean as a line, inside a band of two standard deviations."""
     order = np.argsort(np.ravel(x))
-    x, mean, spread = (np.ravel(values)[order] for values in (x, mean, 2 * np.sqrt(var)))
+    x, mean, spread = (np.ravel(values)[order] for values in (x, mean, 2 * np.asarray(var) ** 0.5))
     ax.fill_between(x, mean - spread, mean + spread, color=_colour(series), alpha=0.2, linewidth=0)
     theory(ax, x, mean, name=f"{name} ± 2 s.d.", series=series)
 

@@ -1,0 +1,99 @@
+"""The command and the experiments, run as users run them."""
+
+import runpy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import nnkernels as nk
+from nnkernels.cli.main import main
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Run an experiment with --quick, and check that its figure redraws from the summary alone."""
+
+    def launch(name, *options):
+        monkeypatch.setattr(sys, "argv", [name, "--out", str(tmp_path), *options])
+        with pytest.raises(SystemExit, match=r"^0$"):
+            runpy.run_module(f"experiments.{name}", run_name="__main__")
+
+    def run_and_redraw(name):
+        launch(name, "--quick")
+        (figure,) = tmp_path.glob("*.png")
+        drawn = figure.read_bytes()
+        figure.unlink()
+        launch(name, "--redraw")
+        assert figure.read_bytes() == drawn
+        summary = nk.summaries.load(tmp_path)
+        return summary["results"], summary["published"]
+
+    return run_and_redraw
+
+
+def test_gp_basics(run):
+    ours, book = run("gp_basics")
+    assert_allclose(ours["kernel"], book["kernel"], atol=5e-5)
+    assert_allclose(ours["mean_at_x"], book["mean_at_x"], atol=1e-3)
+    assert_allclose(ours["log_evidence"], book["log_evidence"], rtol=3e-3)
+    assert ours["largest_gap_to_ridge"] < 1e-10
+
+
+def test_infinite_ensemble(run):
+    results, _ = run("infinite_ensemble")
+    assert results["share_inside_band"] > 0.8
+    assert 0.5 < results["variance_over_predicted"] < 2
+
+
+@pytest.mark.usefixtures("real_data")
+def test_lee2018(run):
+    results, published = run("lee2018")
+    paper = {(row["data"], row["n"]): row["accuracy"] for row in published}
+    assert len(results) == 3
+    for row in results:  # on a tenth of the test set
+        assert abs(row["accuracy"] - paper[row["data"], row["n"]]) < 4 * row["stderr"]
+
+
+def test_compare(tmp_path):
+    command = [sys.executable, "-c", "from nnkernels.cli.main import main; main()"]
+    done = subprocess.run([*command, "compare", "--quick"], cwd=tmp_path, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert b"NNGP posterior" in done.stdout
+    assert (tmp_path / "nnkernels-compare" / "width-limit.png").exists()
+    summary = nk.summaries.load(tmp_path / "nnkernels-compare")
+    assert_allclose(list(summary["results"]["slopes"].values()), -0.5, atol=0.2)
+    assert summary["versions"]["numpy"] == np.__version__
+
+
+def test_a_folder_that_cannot_be_made_fails_at_once(tmp_path, monkeypatch):
+    (tmp_path / "taken").write_text("mine")
+    monkeypatch.setattr(sys, "argv", ["nnkernels", "compare", "--out", str(tmp_path / "taken")])
+    with pytest.raises(SystemExit, match=r"nnkernels: .*taken"):
+        main()
+
+
+def test_a_failed_run_keeps_the_old_summary(tmp_path):
+    nk.summaries.record(lambda seed: np.arange(2.0) + seed, {"seed": 1}, tmp_path)
+    with pytest.raises(ValueError, match="Out of range float"):
+        nk.summaries.record(lambda: np.nan, {}, tmp_path)
+    assert nk.summaries.load(tmp_path)["results"] == [1, 2]
+    assert [path.name for path in tmp_path.iterdir()] == ["summary.json"]
+
+
+def test_labels_stay_text(tmp_path):
+    fig, (ax,) = nk.plots.figure()
+    nk.plots.theory(ax, [0, 1], [0, 1], name=r"_cost in $\nonsense$")
+    nk.plots.label(ax, r"$\nonsense$", "y")
+    nk.plots.save(fig, tmp_path / "figure.png")
+    assert len(ax.get_legend().get_texts()) == 1
+
+
+def test_importing_loads_no_slow_package():
+    code = "import sys, nnkernels as nk; nk.GP(nk.NTK(nk.Dense()), 1); print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    )
+    assert not {"flax", "optax", "matplotlib", "sklearn"} & set(loaded.stdout.split())
