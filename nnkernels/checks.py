@@ -50,6 +50,11 @@ def any_not_finite(tree: Any) -> Any:
     return bad
 
 
+def require_finite(result: T) -> T:
+    message = "The result overflows its number type. Scale the targets or the kernel down."
+    return error_if(result, any_not_finite(result), message, OverflowError)
+
+
 def count_rows(x: Inputs) -> int:
     return len(jax.tree.leaves(x)[0])
 
@@ -155,3 +160,9 @@ def as_count(value: Any, name: str, minimum: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
         raise ValueError(f"{name} must be a whole number of at least {minimum}, not {value!r}.")
     return int(value)
+
+
+def as_key(key: Any) -> jax.Array:
+    if not hasattr(key, "dtype") or (key.ndim == 0 and jnp.issubdtype(key.dtype, jnp.number)):
+        raise TypeError(f"key must be a JAX random key, such as jax.random.key(0), not {key!r}.")
+    return key

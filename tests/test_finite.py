@@ -100,8 +100,9 @@ def test_monte_carlo_summarises_its_draws():
 
 def test_ensembles_fit_with_any_optimiser():
     x, y = normal(0, 5, 2), normal(1, 5)
+    tuned = jax.tree.map(jnp.asarray, mlp(1))  # as a gradient step leaves it
     ensemble = nk.train_ensemble(
-        mlp(1).finite(64), x, y, optimizer=optax.adam(0.05), steps=600, members=3, key=KEY
+        tuned.finite(64), x, y, optimizer=optax.adam(0.05), steps=600, members=3, key=KEY
     )
     assert_allclose(ensemble.predict(x), [y] * 3, atol=0.02)
     assert_allclose(ensemble.losses[:, 0], ((ensemble.predict_initial(x) - y) ** 2).mean(1) / 2)

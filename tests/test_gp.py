@@ -17,7 +17,7 @@ EAGER_AND_JIT = pytest.mark.parametrize("transform", [lambda fn: fn, jax.jit], i
 
 
 def predict(gp, x, y, x_test):
-    return gp.condition(x, y).predict(x_test)
+    return tuple(gp.condition(x, y).predict(x_test))
 
 
 @pytest.mark.parametrize("outputs", [(), (3,)])
@@ -29,7 +29,7 @@ def test_matches_scikit_learn(outputs, monkeypatch):
     mean, std = theirs.predict(X_TEST, return_std=True)
     cov = theirs.predict(X_TEST, return_cov=True)[1].reshape(7, 7, -1)[..., 0]
     posterior = nk.GP(nk.RBF(0.8), 0.05).condition(X, y)
-    assert_allclose(posterior.predict(X_TEST), (mean, std**2), atol=1e-12)
+    assert_allclose([*posterior.predict(X_TEST)], (mean, std**2), atol=1e-12)
     assert_allclose(posterior.mean(X_TEST), mean, atol=1e-12)
     assert_allclose(posterior.cov(X_TEST), cov, atol=1e-12)
     assert_allclose(posterior.log_marginal_likelihood(), theirs.log_marginal_likelihood_value_)
@@ -99,7 +99,7 @@ def test_training_inputs_are_test_inputs_like_any_other():
     gram = np.asarray(posterior.kernel(X))
     mean = gram @ np.linalg.solve(gram + 0.3 * np.eye(20), posterior.y)
     assert_allclose(posterior.predict(posterior.x).mean, mean, atol=1e-10)
-    assert_allclose(posterior.predict(X.copy()), posterior.predict(posterior.x))
+    assert_allclose([*posterior.predict(X.copy())], [*posterior.predict(posterior.x)])
 
 
 def test_rows_of_very_different_scales_are_all_fitted():
@@ -113,6 +113,41 @@ def test_the_posterior_keeps_its_own_copy_of_the_data():
     before = np.array(posterior.mean(X_TEST))
     x[:], y[:] = 0, 0
     assert_allclose(posterior.mean(X_TEST), before)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "x"),
+    [
+        (nk.NNGP(mlp(30, w_std=1.0, b_std=0.3), dtype=np.float32), X),
+        (nk.NNGP(mlp(70, w_std=1.0, b_std=0.3)), X),
+        (nk.RBF(1.0), np.linspace(0, 1, 20)),
+        (nk.NNGP(nk.Dense()), [[1e8, 0], [0, 1], [0, 1]]),
+    ],
+)
+def test_targets_that_rounding_hides_from_the_kernel_are_an_error(kernel, x):
+    with pytest.raises(ValueError, match=r"rounding has erased.*raise noise_var"):
+        predict(nk.GP(kernel, 0), x, normal(2, len(x)), x)
+
+
+def test_smooth_targets_survive_a_matrix_that_is_singular_to_rounding():
+    x = np.append(np.linspace(0, 1, 40), 0)
+    y = np.sin(3 * x)
+    y[[0, -1]] = 1, -1
+    assert_allclose(predict(nk.GP(nk.RBF(0.3), 0), x, y, [0.41])[0], np.sin(1.23), atol=1e-6)
+
+
+@pytest.mark.parametrize(("step", "name"), [(0.06, "noise_var"), (0.5, "lengthscale")])
+def test_hyperparameters_are_checked_after_a_gradient_step(step, name):
+    gp = jax.tree.map(lambda value: value - step, nk.GP(nk.RBF(0.3), 0.01 if step < 0.1 else 1.0))
+    with pytest.raises(ValueError, match=name):
+        gp.condition(X, normal(2, 20))
+
+
+def test_the_deviation_has_a_finite_slope_where_it_is_zero():
+    def spread(gp):
+        return gp.condition([1.0], [1.0]).predict([0.0, 2.0]).std.sum()
+
+    assert np.isfinite(jax.tree.leaves(jax.grad(spread)(nk.GP(nk.NNGP(RELU1), 0.1)))).all()
 
 
 def test_singular_evidence_is_an_error():
@@ -133,9 +168,9 @@ def test_with_64_bit_mode_off():
     expected = predict(nk.GP(nk.RBF(0.1), 0.01), x, np.sin(x), x)
     with jax.enable_x64(False):
         result = predict(nk.GP(nk.RBF(0.1), 0.01), x, np.sin(x), x)
-        assert result.mean.dtype == RELU1.kernels(x).ntk.dtype == np.float32
-        with pytest.raises(ValueError, match="float32 cannot carry"):
-            nk.GP(nk.RBF(0.1), 1e-8).condition(x, np.sin(x))
+        assert result[0].dtype == RELU1.kernels(x).ntk.dtype == np.float32
+        with pytest.raises(ValueError, match="float32, which cannot carry"):
+            nk.GP(nk.RBF(0.1), 1e-8).condition(x, normal(0, 50)).mean(x)
         with pytest.raises(ValueError, match="64-bit mode, which is off"):
             RELU1.kernels(x, dtype=np.float64)
     assert_allclose(result, expected, atol=1e-4)

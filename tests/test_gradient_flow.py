@@ -71,7 +71,7 @@ def test_a_repeated_row_counts_as_its_mean_target():
     y = Y[:, 0].copy()
     repeated = nk.GradientFlow(mlp(2), np.vstack([X, X[0]]), np.append(y, y[0] + 1))
     y[0] += 0.5
-    assert_allclose(repeated.predict(X_TEST), nk.GradientFlow(mlp(2), X, y).predict(X_TEST))
+    assert_allclose([*repeated.predict(X_TEST)], [*nk.GradientFlow(mlp(2), X, y).predict(X_TEST)])
 
 
 def test_gradients_where_eigenvalues_coincide():
@@ -87,3 +87,16 @@ def test_gradients_where_eigenvalues_coincide():
 def test_bad_times(t):
     with pytest.raises(ValueError, match="t must be at least 0"):
         nk.GradientFlow(NET, X, Y).predict(X_TEST, t)
+
+
+def test_an_output_that_is_not_gaussian_is_refused():
+    with pytest.raises(nk.ArchitectureError, match="End the network in Dense"):
+        nk.GradientFlow(nk.Sequential(NET, nk.Relu()), X, Y)
+
+
+def test_float32_serves_early_times_and_refuses_late_ones():
+    x, y = np.linspace(-2, 2, 40), normal(0, 40)
+    single, double = (nk.GradientFlow(NET, x, y, dtype=dtype) for dtype in ("f4", "f8"))
+    assert_allclose([*single.predict(x, 10)], [*double.predict(x, 10)], atol=1e-4)
+    with pytest.raises(ValueError, match="earlier t"):
+        single.predict(x)

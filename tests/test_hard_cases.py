@@ -90,6 +90,11 @@ def test_overflow_is_an_error():
         jax.block_until_ready(jax.jit(net.kernels)(jnp.ones((1, 2))))
 
 
+def test_underflow_is_an_error():
+    with pytest.raises(OverflowError, match="underflows"):
+        mlp(160, w_std=1.0, b_std=None).kernels([[1.0, 2.0]], dtype=np.float32)
+
+
 def test_an_overflow_does_not_hide_behind_a_saturating_activation():
     with pytest.raises(OverflowError):
         mlp(1, nk.Erf).kernels([[1e25]], [[1.0]], dtype=np.float32)

@@ -30,8 +30,8 @@ def test_rbf_keeps_its_digits_far_from_the_origin(features):
 
 def test_sums_and_products():
     a, b, x = nk.RBF(0.7, 2.0), nk.NTK(RELU1), normal(0, 5, 2)
-    kernel = a * b + a
-    assert_allclose(kernel(x), a(x) * b(x) + a(x))
+    kernel = a * b + 3 * a
+    assert_allclose(kernel(x), a(x) * b(x) + 3 * a(x))
     assert_allclose(kernel.diag(x), kernel(x).diagonal())
 
 

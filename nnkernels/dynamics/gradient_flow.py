@@ -7,11 +7,22 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
-from nnkernels.checks import Inputs, as_inputs_like, as_rows, as_training_set, count_rows, error_if
-from nnkernels.gp.prediction import Prediction, finite, for_each_output, in_blocks
-from nnkernels.gp.spectrum import Spectrum, decompose, require_solvable
+from nnkernels.checks import (
+    Inputs,
+    as_inputs_like,
+    as_rows,
+    as_training_set,
+    count_rows,
+    error_if,
+    require_finite,
+)
+from nnkernels.gp.prediction import Prediction, for_each_output, in_blocks
+from nnkernels.gp.spectrum import INDEFINITE, ROUNDED_AWAY, Spectrum, decompose
 from nnkernels.kernels.network import NNGP, NTK
-from nnkernels.layers.base import Layer
+from nnkernels.layers.base import Layer, as_network
+from nnkernels.layers.evaluation import input_signal, network_job, require_flat
+from nnkernels.layers.signal import ArchitectureError
+from nnkernels.limit.results import Kernels
 from nnkernels.memory import require_memory
 from nnkernels.precision import matmul
 
@@ -39,12 +50,18 @@ class GradientFlow(eqx.Module):
     y: jax.Array
     nngp: jax.Array
     ntk_spectrum: Spectrum
+    rounded_away: jax.Array
     dtype: DTypeLike | None = eqx.field(static=True)
 
     def __init__(self, net: Layer, x: Inputs, y: ArrayLike, *, dtype: DTypeLike | None = None):
         self.net, self.dtype = net, dtype
         self.x, self.y = as_training_set(x, y)
-        NTK(net, dtype=dtype).job(self.x)  # refuses an output with spatial axes
+        _, output = network_job(as_network(net), input_signal(self.x), Kernels._fields, dtype)
+        require_flat(output.shape, "GradientFlow")
+        if not output.gaussian:
+            raise ArchitectureError(
+                "GradientFlow needs Gaussian outputs. End the network in Dense."
+            )
         require_memory(
             6 * len(self.y) ** 2 * self.y.dtype.itemsize,
             f"Gradient flow on {len(self.y):,} rows",
@@ -53,7 +70,8 @@ class GradientFlow(eqx.Module):
         nngp, ntk = net.kernels(self.x, dtype=dtype)
         self.nngp = nngp.astype(self.y.dtype)
         spectrum = decompose(ntk.astype(self.y.dtype), ntk.dtype)
-        self.ntk_spectrum = require_solvable(spectrum, spectrum.indefinite, spectrum.unresolved)
+        self.ntk_spectrum = error_if(spectrum, spectrum.indefinite, INDEFINITE)
+        self.rounded_away = spectrum.rounds_away(self.x, self.y)
 
     @property
     def max_learning_rate(self) -> jax.Array:
@@ -64,11 +82,12 @@ class GradientFlow(eqx.Module):
         """The mean Wᵀy over networks, and their variance K(x, x) - 2 Wᵀ K(X, x) + Wᵀ K W."""
         times = self._scaled(t)
 
-        def at(block: Inputs) -> Prediction:
+        def at(block: Inputs) -> tuple[jax.Array, jax.Array]:
             cross = self.net.kernels(self.x, block, dtype=self.dtype)
             return _predict(self, times, *cross, NNGP(self.net, dtype=self.dtype).diag(block))
 
-        return in_blocks(at, as_inputs_like(x_test, "x_test", self.x, "x"), self.x, times.ndim)
+        x_test = as_inputs_like(x_test, "x_test", self.x, "x")
+        return Prediction(*in_blocks(at, x_test, self.x, times.ndim))
 
     def evolve(
         self, x_test: Inputs, start: ArrayLike, start_test: ArrayLike, t: ArrayLike = jnp.inf
@@ -86,13 +105,14 @@ class GradientFlow(eqx.Module):
 
     def loss(self, t: ArrayLike) -> jax.Array:
         """The mean training loss: tr(exp(-2 Θ t / N) (y yᵀ + outputs K)) / 2N."""
-        return finite(_loss(self, self._scaled(t)))
+        return require_finite(_loss(self, self._scaled(t)))
 
     def _scaled(self, t: ArrayLike) -> jax.Array:
-        times = jnp.asarray(t, self.y.dtype)
-        return (
-            error_if(times, ~(times >= 0).all(), "t must be at least 0, and not NaN.") / self.y.size
-        )
+        times = jnp.asarray(t, self.y.dtype) / self.y.size
+        times = error_if(times, ~(times >= 0).all(), "t must be at least 0, and not NaN.")
+        # Eigenvalues that were lost to rounding begin to matter only after this long.
+        late = (times * self.ntk_spectrum.level > 0.01).any()
+        return error_if(times, late & self.rounded_away, f"{ROUNDED_AWAY} Or stop at an earlier t.")
 
     def _outputs(self, values: ArrayLike, name: str, x: Inputs) -> jax.Array:
         outputs, shape = as_rows(values, name), (count_rows(x), *self.y.shape[1:])
@@ -123,11 +143,11 @@ def _for_each_time(fn: Any, times: jax.Array) -> Any:
 @jax.jit
 def _predict(
     flow: GradientFlow, times: jax.Array, nngp: jax.Array, ntk: jax.Array, prior_var: jax.Array
-) -> Prediction:
-    def at(time: jax.Array) -> Prediction:
+) -> tuple[jax.Array, jax.Array]:
+    def at(time: jax.Array) -> tuple[jax.Array, jax.Array]:
         weights = flow.ntk_spectrum.apply(_gain, time, ntk)
         var = prior_var + (weights * (matmul(flow.nngp, weights) - 2 * nngp)).sum(0)
-        return Prediction(matmul(weights.T, flow.y), for_each_output(var.clip(0), flow.y))
+        return matmul(weights.T, flow.y), for_each_output(var.clip(0), flow.y)
 
     return _for_each_time(at, times)
 
@@ -145,5 +165,6 @@ def _change(spectrum: Spectrum, times: jax.Array, ntk: jax.Array, residual: jax.
 def _loss(flow: GradientFlow, times: jax.Array) -> jax.Array:
     y = flow.y.reshape(len(flow.y), -1)
     moment = matmul(y, y.T) + y.shape[1] * flow.nngp
-    traces = jax.vmap(lambda time: flow.ntk_spectrum.trace(_remaining_squared, time, moment))
-    return traces(times.ravel()).reshape(times.shape).clip(0) / (2 * y.size)
+    trace = jax.checkpoint(lambda time: flow.ntk_spectrum.trace(_remaining_squared, time, moment))
+    traces = jax.lax.map(trace, times.ravel(), batch_size=16)  # a gradient holds n² for each
+    return traces.reshape(times.shape).clip(0) / (2 * y.size)

@@ -58,7 +58,8 @@ class DrawJob(Job):
     params: Any
     direction: jax.Array
     width: int = eqx.field(static=True)
-    sizes: tuple[int, int] = eqx.field(static=True, default=(1, 1))
+    positions: int = eqx.field(static=True, default=1)
+    features: int = eqx.field(static=True, default=1)
 
     @classmethod
     def draw(cls, net: Layer, width: int, key: jax.Array, x: jax.Array, dtype: Any) -> "DrawJob":
@@ -74,15 +75,15 @@ class DrawJob(Job):
         one = jax.eval_shape(DrawJob.prepare, cls(net, params, direction, width), x[:1])
         positions = max((layer.inputs.shape[1] for layer in one.layers), default=1)
         entries = sum(leaf.size for leaf in jax.tree.leaves(one))
-        return cls(net, params, direction, width, (positions**2, entries))
+        return cls(net, params, direction, width, positions, entries)
 
     @property
     def working_entries(self) -> int:
-        return self.sizes[0]
+        return self.positions**2
 
     @property
     def prepared_entries(self) -> int:
-        return self.sizes[1]
+        return self.features
 
     def prepare(self, x: jax.Array) -> Features:
         shapes = jax.eval_shape(lambda: self._probe(x, None)[2])

@@ -9,7 +9,15 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from nnkernels.checks import Inputs, as_count, as_input_pair, count_rows, example_shape, is_traced
+from nnkernels.checks import (
+    Inputs,
+    as_count,
+    as_input_pair,
+    as_key,
+    count_rows,
+    example_shape,
+    is_traced,
+)
 from nnkernels.finite.empirical import DrawJob
 from nnkernels.layers.base import Layer, as_network
 from nnkernels.limit import tiles
@@ -42,7 +50,7 @@ def kernel_draws(
     x1, x2 = as_input_pair(x1, x2)
     example_shape(x1)
     net, width, draws = as_network(net), as_count(width, "width"), as_count(draws, "draws")
-    dtype = resolve_dtype(dtype)
+    key, dtype = as_key(key), resolve_dtype(dtype)
     require_matrix_room(count_rows(x1), count_rows(x1 if x2 is None else x2), 10 * dtype.itemsize)
     x1, x2 = jax.device_put((x1, x2))
     results: Iterator[Kernels] = (

@@ -14,17 +14,18 @@ from nnkernels.checks import (
     Inputs,
     as_count,
     as_inputs_like,
+    as_key,
     as_training_set,
     error_if,
     is_traced,
+    require_finite,
     row_blocks,
 )
-from nnkernels.gp.prediction import finite
+from nnkernels.layers.evaluation import require_flat
 from nnkernels.memory import require_memory, size_in_bytes
-from nnkernels.progress import threaded_map, track
+from nnkernels.progress import CORES, threaded_map, track
 
 DIVERGED = 100  # a final loss this many times the first is on its way to infinity
-PREDICTED_ROWS = 1024
 
 
 class Ensemble(eqx.Module):
@@ -49,9 +50,10 @@ class Ensemble(eqx.Module):
         return self._outputs(self.initial_params, x_test)
 
     def _outputs(self, params: Any, x_test: Inputs) -> jax.Array:
-        blocks = row_blocks(as_inputs_like(x_test, "x_test", self.x, "x"), PREDICTED_ROWS)
+        x_test = as_inputs_like(x_test, "x_test", self.x, "x")
+        blocks = row_blocks(x_test, max(len(self.y), 32))  # as many rows as fitted in training
         outputs = jnp.concatenate([_apply_each(self.model, params, block) for block in blocks], 1)
-        return finite(outputs.reshape(*outputs.shape[:2], *self.y.shape[1:]))
+        return require_finite(outputs.reshape(*outputs.shape[:2], *self.y.shape[1:]))
 
 
 def train_ensemble(
@@ -71,25 +73,31 @@ def train_ensemble(
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a Flax module, like net.finite(512), not {type(model)}.")
-    x, y = as_training_set(x, y)
+    if not hasattr(optimizer, "update"):
+        raise TypeError("optimizer must be an Optax optimiser, such as optax.sgd(0.1).")
+    (x, y), key = as_training_set(x, y), as_key(key)
     steps, members = as_count(steps, "steps", 0), as_count(members, "members")
     output, params = jax.eval_shape(model.init_with_output, key, x)
+    require_flat(output.shape[1:-1], "Training")
     if output.shape not in (y.shape, (*y.shape, 1)):
         raise ValueError(
             f"The model's outputs have shape {output.shape}, but y has shape {y.shape}. "
             "Set `outputs` in net.finite to the number of columns in y."
         )
-    require_memory(
-        4 * (members + 2) * size_in_bytes(params),
-        f"An ensemble of {members} such networks",
-        "Use a smaller width, or train a few members at a time with different keys.",
-    )
-    train = functools.partial(_train, model, optimizer, steps, jax.device_put(x), y)
     keys = jax.random.split(key, members)
     if is_traced(x, y, key):
-        initial, trained, losses = jax.lax.map(train, keys)
+        initial, trained, losses = jax.lax.map(
+            lambda k: _train(model, optimizer, steps, x, y, k), keys
+        )
     else:
-        runs = threaded_map(lambda key: jax.block_until_ready(train(key)), keys)
+        train = _train.lower(model, optimizer, steps, x, y, key).compile()
+        working = getattr(train.memory_analysis(), "temp_size_in_bytes", 0)
+        require_memory(
+            4 * members * size_in_bytes(params) + min(members, CORES) * working,
+            f"Training {members} such networks on {len(y):,} rows",
+            "Use a smaller width, fewer rows, or a few members at a time with different keys.",
+        )
+        runs = threaded_map(lambda key: jax.block_until_ready(train(x, y, key)), keys)
         finished = track(runs, members, "Training networks")
         initial, trained, losses = jax.tree.map(lambda *leaves: jnp.stack(leaves), *finished)
     losses = error_if(

@@ -9,7 +9,7 @@ from jax.lax import stop_gradient
 from nnkernels.checks import as_count, error_if
 from nnkernels.gp.cholesky import cholesky, succeeded
 from nnkernels.gp.prediction import NEGATIVE_BY_ROUNDING
-from nnkernels.gp.spectrum import INDEFINITE, decompose
+from nnkernels.gp.spectrum import INDEFINITE, decompose, square_root
 from nnkernels.memory import require_memory
 from nnkernels.precision import matmul, resolve_dtype
 
@@ -56,10 +56,6 @@ def draw(key: jax.Array, mean: jax.Array, cov: jax.Array, count: int) -> jax.Arr
     coloured = jax.lax.cond(
         definite,
         lambda: matmul(cholesky(factorable).T, columns),
-        lambda: decompose(cov, cov.dtype).apply(_square_root, (), columns),
+        lambda: decompose(cov, cov.dtype).apply(square_root, (), columns),
     )
     return mean + coloured.reshape(noise.shape).swapaxes(0, 1)
-
-
-def _square_root(values: jax.Array, _: object) -> jax.Array:
-    return jnp.where(values > 0, jnp.sqrt(jnp.where(values > 0, values, 1)), 0)

@@ -1,40 +1,51 @@
 """Predictive means and variances."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, row_blocks
-from nnkernels.gp.spectrum import INDEFINITE
+from nnkernels.checks import Inputs, count_rows, error_if, require_finite, row_blocks
+from nnkernels.gp.spectrum import INDEFINITE, ROUNDED_AWAY, square_root
 from nnkernels.progress import track
 
 BLOCK_ENTRIES = 2**24  # of the kernel between training and test inputs, held at a time
 NEGATIVE_BY_ROUNDING = 1e-2  # the share of a prior variance that an ill-conditioned solve can lose
 
 
-class Prediction(NamedTuple):
-    """The mean and the variance of the latent function, without noise. Both are shaped like y."""
+class Prediction(eqx.Module):
+    """The `mean` and the variance `var` of the latent function, without noise, shaped like y.
 
-    mean: jax.Array
+    The variance does not depend on the targets, so it is there even if they allow no mean.
+    """
+
+    _mean: jax.Array
     var: jax.Array
+    _rounded_away: Any = False
+
+    @property
+    def mean(self) -> jax.Array:
+        return trusted(self._mean, self._rounded_away)
 
     @property
     def std(self) -> jax.Array:
-        return jnp.sqrt(self.var)
+        return square_root(self.var)
+
+    def __iter__(self) -> Iterator[jax.Array]:
+        return iter((self.mean, self.var))
+
+
+def trusted(mean: jax.Array, rounded_away: Any) -> jax.Array:
+    return error_if(mean, rounded_away, f"{ROUNDED_AWAY} Or raise noise_var.")
 
 
 def in_blocks(fn: Callable[[Inputs], Any], x_test: Inputs, x: Inputs, axis: int = 0) -> Any:
     """`fn(x_test)`, taken over blocks of rows so that memory does not grow with their number."""
     blocks = row_blocks(x_test, max(1, BLOCK_ENTRIES // count_rows(x)))
     parts = list(track(map(fn, blocks), len(blocks), "Predicting"))
-    return finite(jax.tree.map(lambda *leaves: jnp.concatenate(leaves, axis), *parts))
-
-
-def finite(result: Any) -> Any:
-    message = "The result overflows its number type. Scale the targets or the kernel."
-    return error_if(result, any_not_finite(result), message, OverflowError)
+    return require_finite(jax.tree.map(lambda *leaves: jnp.concatenate(leaves, axis), *parts))
 
 
 def nonnegative(var: jax.Array, prior_var: jax.Array) -> jax.Array:

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from nnkernels.checks import Inputs, Scalar, as_inputs, as_scale, count_rows
+from nnkernels.checks import Inputs, Scalar, as_inputs, as_key, as_scale, count_rows
 from nnkernels.gp import gaussian
 from nnkernels.gp.posterior import Posterior
 from nnkernels.kernels.base import Kernel, as_kernel
@@ -44,4 +44,4 @@ class GP(eqx.Module):
         gaussian.require_covariance_room(count_rows(x))
         prior = self.kernel(x).astype(resolve_dtype())
         cov = gaussian.semidefinite(prior, prior.diagonal())
-        return gaussian.draw(key, jnp.zeros(len(cov), cov.dtype), cov, count)
+        return gaussian.draw(as_key(key), jnp.zeros(len(cov), cov.dtype), cov, count)

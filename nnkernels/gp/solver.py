@@ -1,21 +1,27 @@
 """Solves with K + noise_var I, singular or not, and adds no jitter."""
 
-import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from jax.typing import DTypeLike
 
-from nnkernels.checks import Scalar, branch, error_if, is_traced
+from nnkernels.checks import Inputs, Scalar, branch, error_if, is_traced
 from nnkernels.gp.cholesky import cholesky
-from nnkernels.gp.spectrum import decompose, require_solvable, rounding_level
+from nnkernels.gp.spectrum import INDEFINITE, decompose, is_zero, mean_over_copies, rounding_level
 from nnkernels.memory import require_memory
 
 PROBES = 2
+
+
+class Repair(NamedTuple):
+    gram: jax.Array
+    targets: jax.Array
+    singular: Any = False
+    indefinite: Any = False
+    rounded_away: Any = False
 
 
 class CholeskySolver(eqx.Module):
@@ -23,39 +29,38 @@ class CholeskySolver(eqx.Module):
 
     If A is singular, U factors A + cP instead, where P projects on A's null space. No kernel
     column has a part in that space, so predictions are those of the pseudo-inverse: the limit of
-    vanishing noise.
+    vanishing noise. `rounded_away` says that this would misstate the mean for the targets y.
     """
 
     upper: jax.Array
+    weights: jax.Array  # A⁻¹ y
     singular: Any
+    rounded_away: Any
 
-    def __init__(self, gram: jax.Array, noise_var: Scalar):
+    def __init__(self, gram: jax.Array, noise_var: Scalar, x: Inputs, y: jax.Array):
         fixed_gram, fixed_noise = jax.lax.stop_gradient((gram, noise_var))
         trial = cholesky(fixed_gram, fixed_noise)
         regular = _is_regular(trial, fixed_gram, fixed_noise)
         if not is_traced(gram, noise_var) and regular:
-            self.upper, self.singular = trial, False
+            self.upper, self.singular, self.rounded_away = trial, False, False
+            self.weights = _solve(trial, y)
             return
         require_memory(
             5 * trial.nbytes,
-            "This kernel matrix is singular, and its eigendecomposition",
-            "Raise noise_var, or remove duplicate rows.",
+            "Under jit or grad, or with a singular kernel matrix, this solve",
+            "Use fewer rows, or call it plainly with a larger noise_var.",
         )
-        untouched = (gram.astype(trial.dtype), False, False, False)
-        filled, self.singular, *faults = branch(
-            regular, lambda: untouched, lambda: _fill_null_space(gram, noise_var, trial.dtype)
+        repair = branch(
+            regular, lambda: Repair(gram.astype(y.dtype), y), lambda: _repair(gram, noise_var, x, y)
         )
-        self.upper = cholesky(require_solvable(filled, *faults), noise_var)
+        self.upper = cholesky(error_if(repair.gram, repair.indefinite, INDEFINITE), noise_var)
+        self.weights = _solve(self.upper, repair.targets)
+        self.singular, self.rounded_away = repair.singular, repair.rounded_away
 
     @jax.jit
     def whiten(self, right: jax.Array) -> jax.Array:
         """U⁻ᵀ right."""
         return solve_triangular(self.upper.T, right.astype(self.upper.dtype), lower=True)
-
-    @jax.jit
-    def solve(self, right: jax.Array) -> jax.Array:
-        """A⁻¹ right."""
-        return _solve(self.upper, right)
 
     def log_determinant(self) -> jax.Array:
         return error_if(
@@ -65,6 +70,7 @@ class CholeskySolver(eqx.Module):
         )
 
 
+@jax.jit
 def _solve(upper: jax.Array, right: jax.Array) -> jax.Array:
     # LAPACK stores by columns, so it takes the transpose without a copy.
     return jax.scipy.linalg.cho_solve((upper.T, True), right)
@@ -86,11 +92,13 @@ def _is_regular(upper: jax.Array, gram: jax.Array, noise_var: Scalar) -> jax.Arr
     return (least > rounding_level(n, 1, n, gram.dtype, upper.dtype)).all()
 
 
-@functools.partial(jax.jit, static_argnames="dtype")
-def _fill_null_space(gram: jax.Array, noise_var: Scalar, dtype: DTypeLike) -> tuple[Any, ...]:
-    identity = jnp.eye(len(gram), dtype=dtype)
+@jax.jit
+def _repair(gram: jax.Array, noise_var: Scalar, x: Inputs, y: jax.Array) -> Repair:
+    identity = jnp.eye(len(gram), dtype=y.dtype)
     spectrum = decompose(gram + noise_var * identity, gram.dtype)
-    projector = spectrum.apply(lambda values, _: (values == 0).astype(dtype), (), identity)
     largest = jax.lax.stop_gradient(spectrum.values[-1])
-    filled = gram + jnp.where(largest > 0, largest, 1) * projector
-    return filled, spectrum.values[0] == 0, spectrum.indefinite, spectrum.unresolved
+    filled = gram + jnp.where(largest > 0, largest, 1) * spectrum.apply(is_zero, (), identity)
+    singular = spectrum.values[0] == 0
+    # Rounding would leak the differences between copies into the nearly singular directions.
+    targets = jnp.where(singular, mean_over_copies(x, y), y)
+    return Repair(filled, targets, singular, spectrum.indefinite, spectrum.rounds_away(x, y))

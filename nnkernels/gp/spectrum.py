@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 
-from nnkernels.checks import error_if
+from nnkernels.checks import Inputs
 from nnkernels.precision import matmul
 
 # f(eigenvalues, parameter), entry by entry.
@@ -20,11 +21,12 @@ INDEFINITE = (
     "The kernel is not positive semi-definite on these inputs, by more than rounding explains. "
     "Check the kernel, or compute it in float64."
 )
-UNRESOLVED = (
-    "float32 cannot carry this solve: the kernel matrix has eigenvalues as small as its rounding "
-    "errors. Use float64, which needs JAX's 64-bit mode, or add more noise."
+ROUNDED_AWAY = (
+    "The targets vary in ways that rounding has erased from the kernel matrix. If the kernel is "
+    "float32, which cannot carry this solve, use float64. A very deep network or a very long "
+    "length-scale also makes all inputs look alike."
 )
-FLOAT32_GAP = 100
+LARGEST_MISS = 1e-4  # of the largest target
 
 
 def rounding_level(n: int, diagonal: Any, norm: Any, source: DTypeLike, solve: DTypeLike) -> Any:
@@ -37,14 +39,28 @@ class Spectrum(eqx.Module):
 
     Attributes:
         indefinite: some eigenvalue was clearly negative.
-        unresolved: the entries are float32, and no gap tells the zeros from the other eigenvalues.
+        level: the eigenvalue up to which that holds.
     """
 
     matrix: jax.Array
     values: jax.Array
     vectors: jax.Array
     indefinite: jax.Array
-    unresolved: jax.Array
+    level: jax.Array
+
+    @jax.jit
+    def rounds_away(self, x: Inputs, y: jax.Array) -> jax.Array:
+        """Whether y has a part in the null space that an exact kernel on `x` might have fitted.
+
+        That excludes what differs between copies of a row, and any part at all if A plainly has low
+        rank: a wide gap above the zeros, no row of negligible size, and not all rows alike.
+        """
+        clear = 10 * jnp.sqrt(self.level) * jnp.sqrt(self.values[-1])
+        sizes = jnp.append(self.values, self.matrix.diagonal())
+        low_rank = ((sizes == 0) | (sizes > clear)).all() & (jnp.ptp(self.matrix) * len(y) > clear)
+        targets = mean_over_copies(x, y).reshape(len(y), -1)
+        missed = self.apply(is_zero, (), targets) * (self.matrix.diagonal() > 0)[:, None]
+        return ~low_rank & (jnp.abs(missed).max() > LARGEST_MISS * jnp.abs(targets).max())
 
     def apply(self, fn: Function, parameter: Any, right: jax.Array) -> jax.Array:
         """f(A) @ right."""
@@ -62,14 +78,25 @@ def decompose(matrix: jax.Array, source: DTypeLike) -> Spectrum:
     level = rounding_level(len(matrix), matrix.diagonal().max(), values[-1], source, matrix.dtype)
     indefinite = values[0] < -jnp.maximum(level, 1e-6 * values[-1])
     level = jnp.maximum(level, -2 * values[0])  # a negative eigenvalue shows the errors' true size
-    null = values <= level
-    crowded = null.any() & (~null & (values < FLOAT32_GAP * level)).any()
-    unresolved = crowded & (jnp.dtype(source) == jnp.float32)
-    return Spectrum(matrix, jnp.where(null, 0, values), vectors, indefinite, unresolved)
+    return Spectrum(matrix, jnp.where(values <= level, 0, values), vectors, indefinite, level)
 
 
-def require_solvable(value: Any, indefinite: Any, unresolved: Any) -> Any:
-    return error_if(error_if(value, indefinite, INDEFINITE), unresolved, UNRESOLVED)
+def is_zero(values: jax.Array, _: object) -> jax.Array:
+    """The function that projects on the null space."""
+    return (values == 0).astype(values.dtype)
+
+
+def square_root(values: jax.Array, _: object = None) -> jax.Array:
+    """With slope 0 at 0, in place of infinity."""
+    return jnp.where(values > 0, jnp.sqrt(jnp.where(values > 0, values, 1)), 0)
+
+
+def mean_over_copies(x: Inputs, y: jax.Array) -> jax.Array:
+    """Each target replaced by the mean over all rows of `x` that equal its own."""
+    rows = jnp.hstack([leaf.reshape(len(y), -1).astype(y.dtype) for leaf in jax.tree.leaves(x)])
+    fingerprints = (rows * np.random.default_rng(0).normal(size=rows.shape[1])).sum(1)
+    copies = (fingerprints[:, None] == fingerprints).astype(y.dtype)
+    return matmul(copies / copies.sum(1, keepdims=True), y)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -5,11 +5,11 @@ import abc
 import equinox as eqx
 import jax
 
-from nnkernels.checks import Inputs, any_not_finite, error_if
+from nnkernels.checks import Inputs, Scalar, as_scale, require_finite
 
 
 class Kernel(eqx.Module):
-    """A positive semi-definite function of two inputs. `a + b` and `a * b` are kernels too."""
+    """A positive semi-definite function of two inputs. So are `a + b`, `a * b` and `2 * a`."""
 
     @abc.abstractmethod
     def __call__(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
@@ -22,8 +22,12 @@ class Kernel(eqx.Module):
     def __add__(self, other: "Kernel") -> "Kernel":
         return KernelSum(self, as_kernel(other))
 
-    def __mul__(self, other: "Kernel") -> "Kernel":
-        return KernelProduct(self, as_kernel(other))
+    def __mul__(self, other: "Kernel | Scalar") -> "Kernel":
+        if isinstance(other, Kernel):
+            return KernelProduct(self, other)
+        return ScaledKernel(self, as_scale(other, "A kernel's factor"))
+
+    __rmul__ = __mul__
 
 
 class KernelSum(Kernel):
@@ -33,10 +37,10 @@ class KernelSum(Kernel):
     second: Kernel
 
     def __call__(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
-        return _finite(self.first(x1, x2) + self.second(x1, x2))
+        return require_finite(self.first(x1, x2) + self.second(x1, x2))
 
     def diag(self, x: Inputs) -> jax.Array:
-        return _finite(self.first.diag(x) + self.second.diag(x))
+        return require_finite(self.first.diag(x) + self.second.diag(x))
 
 
 class KernelProduct(Kernel):
@@ -46,10 +50,27 @@ class KernelProduct(Kernel):
     second: Kernel
 
     def __call__(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
-        return _finite(self.first(x1, x2) * self.second(x1, x2))
+        return require_finite(self.first(x1, x2) * self.second(x1, x2))
 
     def diag(self, x: Inputs) -> jax.Array:
-        return _finite(self.first.diag(x) * self.second.diag(x))
+        return require_finite(self.first.diag(x) * self.second.diag(x))
+
+
+class ScaledKernel(Kernel):
+    """factor k(x, x')."""
+
+    kernel: Kernel
+    factor: Scalar
+
+    def __call__(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
+        return self._scaled(self.kernel(x1, x2))
+
+    def diag(self, x: Inputs) -> jax.Array:
+        return self._scaled(self.kernel.diag(x))
+
+    def _scaled(self, values: jax.Array) -> jax.Array:
+        factor = as_scale(self.factor, "A kernel's factor")
+        return require_finite((factor * values).astype(values.dtype))
 
 
 def as_kernel(kernel: object) -> Kernel:
@@ -59,8 +80,3 @@ def as_kernel(kernel: object) -> Kernel:
             "NTK(net), and a function in FunctionKernel(fn)."
         )
     return kernel
-
-
-def _finite(values: jax.Array) -> jax.Array:
-    message = "The combined kernel overflows its number type. Scale its parts down."
-    return error_if(values, any_not_finite(values), message, OverflowError)

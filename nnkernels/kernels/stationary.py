@@ -1,6 +1,7 @@
 """Kernels that depend on the distance between inputs alone."""
 
 import abc
+import dataclasses
 import math
 from typing import Any
 
@@ -42,7 +43,8 @@ class Stationary(TiledKernel):
                 f"lengthscale has {np.size(self.lengthscale)} entries, but the inputs have "
                 f"{features} features."
             )
-        return DistanceJob(self, resolve_dtype())
+        # Made anew, and so checked anew: a gradient step may have changed the hyperparameters.
+        return DistanceJob(dataclasses.replace(self), resolve_dtype())
 
 
 class RBF(Stationary):

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 from jax.typing import DTypeLike
 
-from nnkernels.checks import Inputs, as_count
+from nnkernels.checks import Inputs, as_count, is_traced
 from nnkernels.layers import evaluation
 from nnkernels.layers.evaluation import Covariances
 from nnkernels.layers.signal import Signal
@@ -73,6 +73,8 @@ class Layer(eqx.Module):
 
     def propagate(self, covariances: Covariances) -> Covariances:
         """Carry another network's `covariances` through this one."""
+        if not isinstance(covariances, Covariances):
+            raise TypeError("propagate starts from what `net.covariances(x1, x2)` returns.")
         return evaluation.propagate(self, covariances)
 
     def finite(
@@ -85,7 +87,9 @@ class Layer(eqx.Module):
         from nnkernels.finite.twin import FiniteNetwork  # Flax is slow to import
 
         outputs = None if outputs is None else as_count(outputs, "outputs")
-        return FiniteNetwork(self, as_count(width, "width"), outputs, resolve_dtype(dtype))
+        # Floats in place of arrays keep the module hashable, which `jit` needs.
+        net = jax.tree.map(lambda leaf: leaf if is_traced(leaf) else float(leaf), self)
+        return FiniteNetwork(net, as_count(width, "width"), outputs, resolve_dtype(dtype))
 
 
 def as_network(net: object) -> Layer:

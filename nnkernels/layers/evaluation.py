@@ -74,6 +74,7 @@ def _build_job(
     dtype: np.dtype,
     snapshots: bool,
 ) -> tuple[NetworkJob, Signal]:
+    leaves = error_if(leaves, any_not_finite(leaves), "A hyperparameter is NaN or infinite.")
     steps, output = chain(jax.tree.unflatten(structure, leaves).flattened(), signal, snapshots)
     return NetworkJob(steps, signal.shape, wanted, dtype), output
 
@@ -81,8 +82,8 @@ def _build_job(
 def require_flat(shape: Shape, purpose: str) -> None:
     if shape:
         raise ArchitectureError(
-            f"{purpose} needs one number for each pair of inputs, but the network's output keeps "
-            f"spatial axes of shape {shape}. Add Flatten() or GlobalAvgPool()."
+            f"{purpose} needs an output without spatial axes, but the network's has spatial "
+            f"shape {shape}. Add Flatten() or GlobalAvgPool()."
         )
 
 
@@ -102,7 +103,7 @@ def layer_kernels(
         raise ArchitectureError("The network has no layers.")
     job, _ = network_job(net, input_signal(x1), Kernels._fields, dtype, snapshots=True)
     nngp, ntk = (jnp.moveaxis(history, -1, 0) for history in tiles.pairwise(job, x1, x2))
-    return LayerKernels(nngp, ntk, names)
+    return LayerKernels(nngp, ntk, names, tuple(layer.has_weights for layer in net.flattened()))
 
 
 def covariances(

@@ -116,8 +116,7 @@ class Pass:
     def _pointwise(self, step: Pointwise, tile: Tile) -> Tile:
         if step.slot not in self.statistics:
             var = _at_equal_positions(tile).kernels[0][:, 0]
-            # A saturating activation would turn an overflow into a finite, wrong number.
-            own = step.rule.statistics(jnp.where(jnp.isinf(var), jnp.nan, var))
+            own = step.rule.statistics(_nan_if_out_of_range(var))
             self.statistics[step.slot] = (own, own)
         first, second = self.statistics[step.slot]
         spread = tile.layout.spread
@@ -144,6 +143,13 @@ class Pass:
         (kernels, self.history), found = jax.lax.scan(once, start, (step.body, known), step.count)
         self.statistics.update({slot: (own, own) for slot, own in found.items()})
         return Tile(kernels, tile.layout)
+
+
+def _nan_if_out_of_range(var: jax.Array) -> jax.Array:
+    """Otherwise a saturating activation hides an overflow, and an underflow passes for silence."""
+    largest = var.max(range(1, var.ndim), keepdims=True)
+    fading = (largest > 0) & (largest < 1e4 * jnp.finfo(var.dtype).tiny)
+    return jnp.where(jnp.isinf(var) | fading, jnp.nan, var)
 
 
 def _at_equal_positions(tile: Tile) -> Tile:

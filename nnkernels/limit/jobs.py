@@ -12,8 +12,9 @@ from nnkernels.memory import require_matrix_room, size_in_bytes
 
 PANEL_BYTES = 2**26
 OVERFLOW = (
-    "The kernel overflows its number type. Scale the inputs down, or use float64 in place of "
-    "float32. In a network, lower w_std (1.41 keeps a ReLU network's scale steady) or the depth."
+    "The kernel overflows or underflows its number type. Rescale the inputs, or use float64 in "
+    "place of float32. In a deep network, lower w_std if the kernel grows and raise it if it "
+    "shrinks: 1.41 keeps a ReLU network's scale steady."
 )
 
 

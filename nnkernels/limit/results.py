@@ -26,6 +26,7 @@ class LayerKernels(eqx.Module):
     nngp: jax.Array
     ntk: jax.Array
     names: tuple[str, ...] = eqx.field(static=True)
+    has_weights: tuple[bool, ...] = eqx.field(static=True)
 
     def __len__(self) -> int:
         return len(self.names)

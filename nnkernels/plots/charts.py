@@ -12,7 +12,7 @@ from nnkernels.limit.results import LayerKernels
 from nnkernels.plots.style import COLOURS, MARKERS, figure, label, literal
 
 MOST_NAMED_LAYERS = 12
-MOST_PAIRS = 64
+MOST_PAIRS = 64  # drawn of each kind
 
 
 def points(
@@ -48,6 +48,11 @@ def band(
     ax: Axes, x: ArrayLike, mean: ArrayLike, var: ArrayLike, *, name: str, series: int = 0
 ) -> None:
     """A mean as a line, inside a band of two standard deviations."""
+    if not np.size(x) == np.size(mean) == np.size(var):
+        raise ValueError(
+            f"A band needs one mean and variance for each x, but x has shape {np.shape(x)} and the "
+            f"mean {np.shape(mean)}. Draw one output at a time."
+        )
     order = np.argsort(np.ravel(x))
     x, mean, spread = (np.ravel(values)[order] for values in (x, mean, 2 * np.asarray(var) ** 0.5))
     ax.fill_between(x, mean - spread, mean + spread, color=_colour(series), alpha=0.2, linewidth=0)
@@ -80,16 +85,27 @@ def width_limit(
 
 
 def depth(kernels: LayerKernels) -> Figure:
-    """Both kernels against depth, from `net.layer_kernels`: a line for each pair, at most 64."""
+    """Both kernels after each layer with weights, from `net.layer_kernels`, a line to a pair."""
     fig, panels = figure(2)
-    layers = np.arange(len(kernels))
-    for series, (name, values) in enumerate({"NNGP": kernels.nngp, "NTK": kernels.ntk}.items()):
-        pairs = np.asarray(values).reshape(len(layers), -1).T
-        shown = np.linspace(0, len(pairs) - 1, min(len(pairs), MOST_PAIRS)).astype(int)
-        ax = panels[series]
-        traces(ax, layers, pairs[shown], name="one pair of inputs", series=series)
+    layers = np.flatnonzero(kernels.has_weights if any(kernels.has_weights) else kernels.names)
+    for ax, name, history in zip(panels, ("NNGP", "NTK"), (kernels.nngp, kernels.ntk), strict=True):
+        values = np.asarray(history)[layers]
+        groups: dict[str, np.ndarray] = {"pairs of inputs": np.ones(values.shape[1:], bool)}
+        if np.array_equal(values, values.mT):
+            own = np.eye(values.shape[1], dtype=bool)
+            groups = {"two inputs": np.triu(~own), "an input with itself": own}
+        for series, (group, chosen) in enumerate(groups.items()):
+            if len(pairs := values[:, chosen].T):
+                traces(
+                    ax, layers, pairs[:: -(-len(pairs) // MOST_PAIRS)], name=group, series=series
+                )
+        sizes = np.abs(values).max((1, 2))
+        if 0 < 100 * sizes.min() < sizes.max():
+            ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(sizes.min())))
         if len(layers) <= MOST_NAMED_LAYERS:
-            ax.set_xticks(layers, kernels.names, rotation=45, ha="right")
+            ax.set_xticks(
+                layers, [f"{i} {kernels.names[i]}" for i in layers], rotation=45, ha="right"
+            )
         else:
             ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         label(ax, "After layer", name)
