@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from nnkernels.checks import Inputs, is_traced
+from nnkernels.checks import Inputs, count_rows, is_traced
 from nnkernels.limit import threaded, traced
 from nnkernels.limit.jobs import Job
 from nnkernels.memory import require_memory
@@ -25,7 +25,11 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None) -> Any:
     """The job's results for all pairs. With `x2=None`, one triangle is computed and mirrored."""
     if is_traced(job, x1, x2):
         return traced.pairwise(job, x1, x2, _tile_side(job, SHARED_ENTRIES))
-    return threaded.pairwise(job, x1, x2, _tile_side(job, CACHE_ENTRIES))
+    # With one entry a pair, the inputs' matrix product is half the work, and it likes larger tiles.
+    large = (
+        job.working_entries == 1 and min(count_rows(x) for x in (x1, x2) if x is not None) > 2048
+    )
+    return threaded.pairwise(job, x1, x2, _tile_side(job, CACHE_ENTRIES * (4 if large else 1)))
 
 
 def diagonal(job: Job, x: Inputs) -> Any:
