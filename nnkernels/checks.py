@@ -1,7 +1,7 @@
 """Checks that turn bad arguments and bad results into errors, under `jit` too."""
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeAlias, TypeVar
 
 import equinox as eqx
@@ -92,7 +92,7 @@ def as_rows(values: Any, name: str) -> Any:
 
 def _is_nested_list(node: Any) -> bool:
     """Lists, and tuples of numbers, spell out one array. Other containers are pytrees."""
-    if isinstance(node, tuple):
+    if isinstance(node, tuple) and not hasattr(node, "_fields"):
         return all(np.isscalar(leaf) for leaf in jax.tree.leaves(node))
     return isinstance(node, list)
 
@@ -154,6 +154,35 @@ def as_scale(value: Any, name: str, *, positive: bool = False, vector: bool = Fa
     if traced:
         return array
     return jnp.asarray(array, resolve_dtype()) if array.ndim else float(array)
+
+
+def as_constant(value: Any, name: str, *, positive: bool = True) -> float:
+    """A scale that belongs to a layer's structure, so cannot be traced."""
+    if isinstance(value, Tracer):
+        raise TypeError(f"{name} must be a plain number: jit, grad and vmap cannot vary it.")
+    return as_scale(value, name, positive=positive)
+
+
+def as_real(value: Any, name: str) -> Any:
+    """A finite number of either sign: a float, or an array if traced."""
+    if isinstance(value, Tracer):
+        return value
+    array = np.asarray(value)
+    if array.dtype.kind not in "fiu" or array.ndim or not np.isfinite(array):
+        raise ValueError(f"{name} must be a finite number, not {value!r}.")
+    return float(array)
+
+
+def as_offset(value: Any, name: str) -> Any:
+    """Like `as_real`, but None for a plain 0, which tells rules that there is no offset."""
+    value = as_real(value, name)
+    return None if isinstance(value, float) and value == 0 else value
+
+
+def as_choice(value: Any, name: str, choices: Collection[Any]) -> Any:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {tuple(choices)}, not {value!r}.")
+    return value
 
 
 def as_count(value: Any, name: str, minimum: int = 1) -> int:

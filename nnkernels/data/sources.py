@@ -29,13 +29,13 @@ class Source:
     archive_checksum: str | None = None
 
     def read(self, names: Sequence[str]) -> list[bytes]:
-        missing = [name for name in names if not self._path(name).exists()]
+        missing = [name for name in names if not self.path(name).exists()]
         try:
             for name in missing:
                 self._download(name)
         except OSError as error:
             raise DataUnavailable(self._instructions(missing, error)) from None
-        return [self._checked(self._path(name)) for name in names]
+        return [self._checked(self.path(name)) for name in names]
 
     def _folders(self) -> list[Path]:
         """Where to look. Downloads go to the last, so the user's own folder is never written."""
@@ -43,7 +43,7 @@ class Source:
         roots = [*([Path(given).expanduser()] if given else []), pooch.os_cache("nnkernels")]
         return [root / self.folder for root in roots]
 
-    def _path(self, name: str) -> Path:
+    def path(self, name: str) -> Path:
         paths = [folder / name for folder in self._folders()]
         return next((path for path in paths if path.exists()), paths[-1])
 

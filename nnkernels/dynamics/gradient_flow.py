@@ -17,7 +17,6 @@ from nnkernels.checks import (
     require_finite,
 )
 from nnkernels.gp.prediction import Prediction, for_each_output, in_blocks
-from nnkernels.gp.spectrum import INDEFINITE, ROUNDED_AWAY, Spectrum, decompose
 from nnkernels.kernels.network import NNGP, NTK
 from nnkernels.layers.base import Layer, as_network
 from nnkernels.layers.evaluation import input_signal, network_job, require_flat
@@ -25,6 +24,7 @@ from nnkernels.layers.signal import ArchitectureError
 from nnkernels.limit.results import Kernels
 from nnkernels.memory import require_memory
 from nnkernels.precision import matmul
+from nnkernels.spectrum import INDEFINITE, ROUNDED_AWAY, Spectrum, decompose
 
 
 class GradientFlow(eqx.Module):
@@ -56,7 +56,7 @@ class GradientFlow(eqx.Module):
     def __init__(self, net: Layer, x: Inputs, y: ArrayLike, *, dtype: DTypeLike | None = None):
         self.net, self.dtype = net, dtype
         self.x, self.y = as_training_set(x, y)
-        _, output = network_job(as_network(net), input_signal(self.x), Kernels._fields, dtype)
+        _, output = network_job(as_network(net), input_signal(net, self.x), Kernels._fields, dtype)
         require_flat(output.shape, "GradientFlow")
         if not output.gaussian:
             raise ArchitectureError(
@@ -67,7 +67,7 @@ class GradientFlow(eqx.Module):
             f"Gradient flow on {len(self.y):,} rows",
             "Train on a subset of the rows: memory grows as the square of their number.",
         )
-        nngp, ntk = net.kernels(self.x, dtype=dtype)
+        nngp, ntk = net.kernels(self.x, dtype=dtype)[:2]
         self.nngp = nngp.astype(self.y.dtype)
         spectrum = decompose(ntk.astype(self.y.dtype), ntk.dtype)
         self.ntk_spectrum = error_if(spectrum, spectrum.indefinite, INDEFINITE)
@@ -83,7 +83,7 @@ class GradientFlow(eqx.Module):
         times = self._scaled(t)
 
         def at(block: Inputs) -> tuple[jax.Array, jax.Array]:
-            cross = self.net.kernels(self.x, block, dtype=self.dtype)
+            cross = self.net.kernels(self.x, block, dtype=self.dtype)[:2]
             return _predict(self, times, *cross, NNGP(self.net, dtype=self.dtype).diag(block))
 
         x_test = as_inputs_like(x_test, "x_test", self.x, "x")

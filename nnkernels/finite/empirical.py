@@ -1,42 +1,48 @@
 """The NNGP and the NTK of one finite network, without a Jacobian."""
 
+import dataclasses
 import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from nnkernels.finite.twin import FiniteAffine, FiniteNetwork, scaled_inputs
+from nnkernels.checks import Inputs, take_rows
+from nnkernels.finite.twin import FiniteNetwork, Probe
 from nnkernels.layers.affine import Dense
 from nnkernels.layers.base import Layer
-from nnkernels.layers.evaluation import require_flat
+from nnkernels.layers.evaluation import find, require_flat
 from nnkernels.limit.jobs import Job
 from nnkernels.memory import require_memory, size_in_bytes
 from nnkernels.precision import HIGHEST, matmul
 
+Numbered = tuple[Inputs, jax.Array]  # examples, and a number for each that seeds its dropout
+
 
 class Factors(NamedTuple):
-    """A layer's gradient for each example is Σ_p inputs[p] ⊗ cotangents[p], over positions p."""
+    """An example's gradient in one set of weights is Σ_p inputs[p] ⊗ cotangents[p].
 
-    inputs: jax.Array  # (n, positions, fan-in)
-    cotangents: jax.Array  # (n, positions, units)
+    p runs over the positions that share the weights. Most layers have one set.
+    """
+
+    inputs: jax.Array  # (n, sets, positions, fan-in)
+    cotangents: jax.Array  # (n, sets, positions, units)
 
     def gram(self, other: "Factors") -> jax.Array:
         inputs, cotangents = (
-            jnp.einsum("apc,bqc->abpq", mine, theirs, precision=HIGHEST)
+            jnp.einsum("aspc,bsqc->abspq", mine, theirs, precision=HIGHEST)
             for mine, theirs in zip(self, other, strict=True)
         )
-        return (inputs * cotangents).sum((2, 3))
+        return (inputs * cotangents).sum((2, 3, 4))
 
     def cheapest(self) -> "Factors":
         """These factors, or the gradient itself if products of that cost less."""
-        (n, positions, fan_in), units = self.inputs.shape, self.cotangents.shape[2]
-        if positions**2 * (fan_in + units) < fan_in * units:
+        (n, _, positions, fan_in), units = self.inputs.shape, self.cotangents.shape[-1]
+        if positions == 1 or positions**2 * (fan_in + units) < fan_in * units:
             return self
-        gradient = matmul(self.inputs.mT, self.cotangents).reshape(n, 1, -1)
-        return Factors(gradient, jnp.ones((n, 1, 1), gradient.dtype))
+        gradient = matmul(self.inputs.mT, self.cotangents).reshape(n, 1, 1, -1)
+        return Factors(gradient, jnp.ones((n, 1, 1, 1), gradient.dtype))
 
 
 class Features(NamedTuple):
@@ -57,80 +63,74 @@ class DrawJob(Job):
     net: Layer
     params: Any
     direction: jax.Array
+    dropout_key: jax.Array
     width: int = eqx.field(static=True)
-    positions: int = eqx.field(static=True, default=1)
+    products: int = eqx.field(static=True, default=1)
     features: int = eqx.field(static=True, default=1)
 
     @classmethod
-    def draw(cls, net: Layer, width: int, key: jax.Array, x: jax.Array, dtype: Any) -> "DrawJob":
-        model = _model(net, width, dtype)
-        params_key, signs_key = jax.random.split(key)
-        output, params = model.init_with_output(params_key, x[:1])
+    def draw(cls, net: Layer, width: int, key: jax.Array, x: Numbered, dtype: Any) -> "DrawJob":
+        params_key, signs_key, dropout_key = jax.random.split(key, 3)
+        first = take_rows(x, slice(1))
+        output, params = _model(net, width, dtype).init_with_output(params_key, first[0])
         require_flat(output.shape[1:-1], "A Monte Carlo estimate")
         require_memory(
             4 * size_in_bytes(params), f"A network of width {width:,}", "Use a smaller width."
         )
         signs = jax.random.rademacher(signs_key, output.shape[1:], dtype)
-        direction = signs / math.sqrt(len(signs))
-        one = jax.eval_shape(DrawJob.prepare, cls(net, params, direction, width), x[:1])
-        positions = max((layer.inputs.shape[1] for layer in one.layers), default=1)
-        entries = sum(leaf.size for leaf in jax.tree.leaves(one))
-        return cls(net, params, direction, width, positions, entries)
+        job = cls(net, params, signs / math.sqrt(len(signs)), dropout_key, width)
+        one = jax.eval_shape(DrawJob.prepare, job, first)
+        products = [f.inputs.shape[1] * f.inputs.shape[2] ** 2 for f in one.layers]
+        features = sum(leaf.size for leaf in jax.tree.leaves(one))
+        return dataclasses.replace(job, products=max(products, default=1), features=features)
 
     @property
     def working_entries(self) -> int:
-        return self.positions**2
+        return self.products
 
     @property
     def prepared_entries(self) -> int:
         return self.features
 
-    def prepare(self, x: jax.Array) -> Features:
-        shapes = jax.eval_shape(lambda: self._probe(x, None)[2])
-        nudges = [jnp.zeros(shape.shape, shape.dtype) for shape in shapes]
+    def prepare(self, x: Numbered) -> Features:
+        shapes = jax.eval_shape(lambda: self._probed(x, None)[1].zeros)
+        nudges = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
 
-        def along_direction(nudges: list[jax.Array]) -> tuple[jax.Array, Any]:
-            output, inputs, _ = self._probe(x, nudges)
-            return (output * self.direction).sum(), (output, inputs)
+        def along_direction(nudges: dict) -> tuple[jax.Array, Any]:
+            output, probe = self._probed(x, nudges)
+            if _ends_in_dense(self.net):
+                features = probe.readout
+            else:
+                features = output / math.sqrt(output.shape[1])
+            return matmul(output, self.direction), (features, probe.inputs)
 
-        # Examples do not interact, so one backward pass gives the cotangents of each.
-        cotangents, (output, inputs) = jax.grad(along_direction, has_aux=True)(nudges)
-        layers = [
-            Factors(*(a.reshape(len(x), -1, a.shape[-1]) for a in pair)).cheapest()
-            for pair in zip(inputs, cotangents, strict=True)
-        ]
-        if _ends_in_dense(self.net):
-            return Features(inputs[-1], layers)
-        return Features(output / math.sqrt(output.shape[1]), layers)
+        scalars, pull_back, (features, inputs) = jax.vjp(along_direction, nudges, has_aux=True)
+        n = len(scalars)
+        if find(self.net, "batchwise"):  # each output depends on all examples' positions
+            (cotangents,) = jax.vmap(pull_back)(jnp.eye(n, dtype=scalars.dtype))
+            inputs = jax.tree.map(lambda a: jnp.broadcast_to(a, (n, *a.shape)), inputs)
+        else:  # examples do not interact, so one backward pass gives the cotangents of each
+            (cotangents,) = pull_back(jnp.ones_like(scalars))
+        return Features(features, [_factors(inputs[name], c) for name, c in cotangents.items()])
 
     def pair(self, first: Features, second: Features) -> tuple[jax.Array, jax.Array]:
         nngp = matmul(first.outputs, second.outputs.T)
         return nngp, sum(map(Factors.gram, first.layers, second.layers), jnp.zeros_like(nngp))
 
-    def diagonal(self, x: jax.Array) -> tuple[jax.Array, ...]:
+    def diagonal(self, x: Numbered) -> tuple[jax.Array, ...]:
         singles = jax.tree.map(lambda leaf: leaf[:, None], self.prepare(x))
         return tuple(kernel[:, 0, 0] for kernel in jax.vmap(self.pair)(singles, singles))
 
-    def _probe(self, x: jax.Array, nudges: list[jax.Array] | None) -> tuple[jax.Array, list, list]:
-        """The output, and each affine layer's inputs and results. `nudges` add to the results."""
-        inputs: list[jax.Array] = []
-        results: list[jax.Array] = []
+    def _probed(self, x: Numbered, nudges: dict | None) -> tuple[Any, Probe]:
+        model, probe = _model(self.net, self.width, self.direction.dtype), Probe(x[1], nudges)
+        return model.apply(self.params, x[0], probe, rngs={"dropout": self.dropout_key}), probe
 
-        def record(call: Any, args: tuple, kwargs: dict, context: Any) -> jax.Array:
-            result = call(*args, **kwargs)
-            if not isinstance(context.module, FiniteAffine) or context.method_name != "__call__":
-                return result
-            layer = context.module.layer
-            scaled = scaled_inputs(layer, *args)
-            if layer.b_std is not None:  # a bias is the weight of a constant input
-                scaled = jnp.concatenate([scaled, jnp.full_like(scaled[..., :1], layer.b_std)], -1)
-            inputs.append(scaled)
-            results.append(result)
-            return result if nudges is None else result + nudges[len(results) - 1]
 
-        with nn.intercept_methods(record):
-            output: Any = _model(self.net, self.width, self.direction.dtype).apply(self.params, x)
-        return output, inputs, results
+def _factors(inputs: jax.Array, cotangents: jax.Array) -> Factors:
+    """Both are (n, ..., sets, positions, size). Any axis in between joins the positions."""
+    both = inputs, cotangents.reshape(*inputs.shape[:-1], -1)
+    shape = len(inputs), inputs.shape[-3], -1
+    return Factors(*(jnp.moveaxis(a, -3, 1).reshape(*shape, a.shape[-1]) for a in both)).cheapest()
 
 
 def _ends_in_dense(net: Layer) -> bool:

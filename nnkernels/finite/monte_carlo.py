@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,25 +15,18 @@ from nnkernels.checks import (
     as_input_pair,
     as_key,
     count_rows,
-    example_shape,
     is_traced,
+    require_finite,
 )
 from nnkernels.finite.empirical import DrawJob
 from nnkernels.layers.base import Layer, as_network
+from nnkernels.layers.evaluation import find, input_signal
+from nnkernels.layers.signal import ArchitectureError
 from nnkernels.limit import tiles
-from nnkernels.limit.results import Kernels
+from nnkernels.limit.results import Kernels, MonteCarloKernels
 from nnkernels.memory import require_matrix_room
 from nnkernels.precision import resolve_dtype
 from nnkernels.progress import track
-
-
-class MonteCarloKernels(NamedTuple):
-    """Means over the draws, and their standard errors, which are infinite after a single draw."""
-
-    nngp: jax.Array
-    ntk: jax.Array
-    nngp_stderr: jax.Array
-    ntk_stderr: jax.Array
 
 
 def kernel_draws(
@@ -48,8 +41,10 @@ def kernel_draws(
 ) -> Iterator[Kernels]:
     """The empirical NNGP and NTK of `draws` independent networks, one network at a time."""
     x1, x2 = as_input_pair(x1, x2)
-    example_shape(x1)
     net, width, draws = as_network(net), as_count(width, "width"), as_count(draws, "draws")
+    input_signal(net, x1, x2)  # checks the kind of input, and any token ids
+    if x2 is not None and find(net, "batchwise"):
+        raise ArchitectureError("With BatchNorm, the kernels belong to one batch. Pass x2=None.")
     key, dtype = as_key(key), resolve_dtype(dtype)
     require_matrix_room(count_rows(x1), count_rows(x1 if x2 is None else x2), 10 * dtype.itemsize)
     x1, x2 = jax.device_put((x1, x2))
@@ -88,8 +83,13 @@ def monte_carlo(
 def _one_draw(
     net: Layer, x1: Inputs, x2: Inputs | None, key: jax.Array, index: int, width: int, dtype: Any
 ) -> Kernels:
-    job = DrawJob.draw(net, width, jax.random.fold_in(key, index), x1, dtype)
-    return Kernels(*tiles.pairwise(job, x1, x2))
+    first = x1, jnp.arange(count_rows(x1))
+    second = None if x2 is None else (x2, count_rows(x1) + jnp.arange(count_rows(x2)))
+    job = DrawJob.draw(net, width, jax.random.fold_in(key, index), first, dtype)
+    if find(net, "batchwise"):
+        features = job.prepare(first)
+        return Kernels(*require_finite(job.pair(features, features)))
+    return Kernels(*tiles.pairwise(job, first, second))
 
 
 @jax.jit

@@ -114,21 +114,21 @@ def train_ensemble(
 def _train(
     model: nn.Module, optimizer: Any, steps: int, x: Inputs, y: jax.Array, key: jax.Array
 ) -> tuple[Any, Any, jax.Array]:
-    def loss(params: Any) -> jax.Array:
-        output: Any = model.apply(params, x)
+    def loss(params: Any, index: Any) -> jax.Array:
+        output: Any = model.apply(params, x, rngs={"dropout": jax.random.fold_in(key, index)})
         return optax.l2_loss(output.reshape(y.shape), y.astype(output.dtype)).mean()
 
-    def step(carry: Any, _: None) -> tuple[Any, jax.Array]:
+    def step(carry: Any, index: jax.Array) -> tuple[Any, jax.Array]:
         params, state = carry
-        value, gradient = jax.value_and_grad(loss)(params)
+        value, gradient = jax.value_and_grad(loss)(params, index)
         updates, state = optax.with_extra_args_support(optimizer).update(
-            gradient, state, params, value=value, grad=gradient, value_fn=loss
+            gradient, state, params, value=value, grad=gradient, value_fn=lambda p: loss(p, index)
         )
         return (optax.apply_updates(params, updates), state), value
 
     initial = model.init(key, x)
-    (trained, _), losses = jax.lax.scan(step, (initial, optimizer.init(initial)), length=steps)
-    return initial, trained, jnp.append(losses, loss(trained))
+    (trained, _), losses = jax.lax.scan(step, (initial, optimizer.init(initial)), jnp.arange(steps))
+    return initial, trained, jnp.append(losses, loss(trained, steps))
 
 
 @functools.partial(jax.jit, static_argnums=0)

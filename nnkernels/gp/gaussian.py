@@ -9,9 +9,9 @@ from jax.lax import stop_gradient
 from nnkernels.checks import as_count, error_if
 from nnkernels.gp.cholesky import cholesky, succeeded
 from nnkernels.gp.prediction import NEGATIVE_BY_ROUNDING
-from nnkernels.gp.spectrum import INDEFINITE, decompose, square_root
 from nnkernels.memory import require_memory
 from nnkernels.precision import matmul, resolve_dtype
+from nnkernels.spectrum import INDEFINITE, decompose, square_root
 
 
 def require_covariance_room(n: int) -> None:

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from nnkernels.checks import Inputs, count_rows, error_if, require_finite, row_blocks
-from nnkernels.gp.spectrum import INDEFINITE, ROUNDED_AWAY, square_root
 from nnkernels.progress import track
+from nnkernels.spectrum import INDEFINITE, ROUNDED_AWAY, square_root
 
 BLOCK_ENTRIES = 2**24  # of the kernel between training and test inputs, held at a time
 NEGATIVE_BY_ROUNDING = 1e-2  # the share of a prior variance that an ill-conditioned solve can lose

@@ -10,8 +10,8 @@ from jax.scipy.linalg import solve_triangular
 
 from nnkernels.checks import Inputs, Scalar, branch, error_if, is_traced
 from nnkernels.gp.cholesky import cholesky
-from nnkernels.gp.spectrum import INDEFINITE, decompose, is_zero, mean_over_copies, rounding_level
 from nnkernels.memory import require_memory
+from nnkernels.spectrum import INDEFINITE, decompose, is_zero, mean_over_copies, rounding_level
 
 PROBES = 2
 

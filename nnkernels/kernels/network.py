@@ -24,8 +24,10 @@ class NetworkKernel(TiledKernel):
         as_network(self.net)
         resolve_dtype(self.dtype)
 
-    def job(self, x: Inputs) -> Job:
-        job, output = network_job(self.net, input_signal(x), (self.wanted,), self.dtype)
+    def job(self, x: Inputs, other: Inputs | None = None) -> Job:
+        job, output = network_job(
+            self.net, input_signal(self.net, x, other), (self.wanted,), self.dtype
+        )
         require_flat(output.shape, type(self).__name__)
         return job
 

@@ -36,7 +36,7 @@ class Stationary(TiledKernel):
     def profile(self, squared_distance: jax.Array) -> jax.Array:
         """The correlation at this squared distance, in units of the length-scale."""
 
-    def job(self, x: Inputs) -> Job:
+    def job(self, x: Inputs, other: Inputs | None = None) -> Job:
         features = math.prod(example_shape(x))
         if np.shape(self.lengthscale) not in ((), (1,), (features,)):
             raise ValueError(

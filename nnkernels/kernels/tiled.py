@@ -14,12 +14,12 @@ class TiledKernel(Kernel):
     """The base class of kernels that are computed tile by tile, in bounded memory."""
 
     @abc.abstractmethod
-    def job(self, x: Inputs) -> Job:
-        """The job, with one array as its result, for inputs shaped like `x`."""
+    def job(self, x: Inputs, other: Inputs | None = None) -> Job:
+        """The job, with one array as its result, for `x` and any `other` of its shape."""
 
     def __call__(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
         x1, x2 = as_input_pair(x1, x2)
-        (matrix,) = tiles.pairwise(self.job(x1), x1, x2)
+        (matrix,) = tiles.pairwise(self.job(x1, x2), x1, x2)
         return matrix
 
     def diag(self, x: Inputs) -> jax.Array:

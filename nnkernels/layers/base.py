@@ -1,34 +1,30 @@
 """The base class of layers, with the calls that a network offers."""
 
 import abc
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
 import jax
+import numpy as np
 from jax.typing import DTypeLike
 
 from nnkernels.checks import Inputs, as_count, is_traced
 from nnkernels.layers import evaluation
 from nnkernels.layers.evaluation import Covariances
+from nnkernels.layers.scope import Scope as Scope
 from nnkernels.layers.signal import Signal
-from nnkernels.limit.results import Kernels, LayerKernels
+from nnkernels.limit.results import LayerKernels
 from nnkernels.limit.steps import Steps
 from nnkernels.precision import resolve_dtype
 
 if TYPE_CHECKING:
     from nnkernels.finite.twin import FiniteNetwork
-    from nnkernels.layers.affine import AffineLayer
-
-
-class Scope(Protocol):
-    """What a finite network lends to its layers."""
-
-    def affine(self, layer: "AffineLayer", x: jax.Array, outputs: int | None) -> jax.Array:
-        """Apply an affine layer with parameters of its own."""
 
 
 class Layer(eqx.Module):
     """A layer or a whole network. Layers are immutable pytrees of their hyperparameters."""
+
+    channelwise: ClassVar[bool] = False  # it has no weights, and treats each channel alone
 
     @abc.abstractmethod
     def rule(self, signal: Signal) -> tuple[Steps, Signal]:
@@ -39,6 +35,10 @@ class Layer(eqx.Module):
         """The finite form. `outputs`, if given, is the size of the last affine layer."""
 
     @property
+    def name(self) -> str:
+        return type(self).__name__
+
+    @property
     def has_weights(self) -> bool:
         return False
 
@@ -46,10 +46,20 @@ class Layer(eqx.Module):
         """The layers that run one after another here, nested Sequentials opened."""
         return (self,)
 
+    def followed_by(self, layer: "Layer") -> "Layer | None":
+        """One layer in place of this and the next, if they have a rule only together."""
+        return None
+
+    def following(self, layer: "Layer") -> "Layer | None":
+        """One layer in place of the previous and this, if they have a rule only together."""
+        return None
+
     def kernels(
         self, x1: Inputs, x2: Inputs | None = None, *, dtype: DTypeLike | None = None
-    ) -> Kernels:
+    ) -> Any:
         """The NNGP and the NTK between the rows of `x1` and of `x2`, or of `x1` with itself.
+
+        The result is `Kernels` or, if a layer is sampled, `MonteCarloKernels` with standard errors.
 
         >>> import nnkernels as nk
         >>> k = nk.Sequential(nk.Dense(), nk.Relu(), nk.Dense()).kernels([[1, 0], [0, 1]])
@@ -57,7 +67,11 @@ class Layer(eqx.Module):
         [[0.5    0.0796]
          [0.0796 0.5   ]]
         """
-        return Kernels(*evaluation.kernels(self, x1, x2, Kernels._fields, dtype))
+        return evaluation.kernels(self, x1, x2, dtype)
+
+    def batch_kernels(self, x: Inputs, *, dtype: DTypeLike | None = None) -> Any:
+        """Like `kernels(x)`, for a network with BatchNorm. The result holds for this batch only."""
+        return evaluation.batch_kernels(self, x, dtype)
 
     def layer_kernels(
         self, x1: Inputs, x2: Inputs | None = None, *, dtype: DTypeLike | None = None
@@ -88,7 +102,9 @@ class Layer(eqx.Module):
 
         outputs = None if outputs is None else as_count(outputs, "outputs")
         # Floats in place of arrays keep the module hashable, which `jit` needs.
-        net = jax.tree.map(lambda leaf: leaf if is_traced(leaf) else float(leaf), self)
+        net = jax.tree.map(
+            lambda leaf: leaf if is_traced(leaf) or np.ndim(leaf) else float(leaf), self
+        )
         return FiniteNetwork(net, as_count(width, "width"), outputs, resolve_dtype(dtype))
 
 

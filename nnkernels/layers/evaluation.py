@@ -1,8 +1,9 @@
 """Takes a network and its inputs to the engine."""
 
 import functools
+import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -10,15 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from nnkernels.checks import Inputs, any_not_finite, as_input_pair, error_if, example_shape
+from nnkernels.checks import Inputs, any_not_finite, as_input_pair, as_inputs, count_rows, error_if
+from nnkernels.inputs import Extras, unpack
+from nnkernels.layers.masks import MaskRecipe, remask
 from nnkernels.layers.signal import ArchitectureError, Signal, blaming
 from nnkernels.limit import tiles
 from nnkernels.limit.covariances import Tile
 from nnkernels.limit.jobs import OVERFLOW
 from nnkernels.limit.layouts import Layout
 from nnkernels.limit.network_job import NetworkJob
-from nnkernels.limit.results import Kernels, LayerKernels
+from nnkernels.limit.results import Kernels, LayerKernels, MonteCarloKernels
+from nnkernels.limit.sampling import AveragedJob, is_sampled
 from nnkernels.limit.steps import Shape, Snapshot, Step, Steps
+from nnkernels.memory import require_memory
 from nnkernels.precision import resolve_dtype
 
 if TYPE_CHECKING:
@@ -32,7 +37,28 @@ class Covariances(eqx.Module):
     ntk: jax.Array
     own1: jax.Array
     own2: jax.Array
+    extras: tuple[Extras, Extras]
     signal: Signal = eqx.field(static=True)
+
+
+def find(net: "Layer", trait: str) -> list[Any]:
+    """The layers, at any depth, whose class has this trait."""
+
+    def has_trait(node: Any) -> bool:
+        return getattr(node, trait, False)
+
+    return list(filter(has_trait, jax.tree.leaves(net, is_leaf=has_trait)))
+
+
+def fused(layers: Sequence["Layer"]) -> list[tuple[int, "Layer"]]:
+    """Numbered layers, with neighbours that have a rule only together made into one."""
+    result: list[tuple[int, Layer]] = []
+    for index, layer in enumerate(layers):
+        if result and (both := result[-1][1].followed_by(layer) or layer.following(result[-1][1])):
+            result[-1] = result[-1][0], both
+        else:
+            result.append((index, layer))
+    return result
 
 
 def chain(
@@ -40,15 +66,35 @@ def chain(
 ) -> tuple[Steps, Signal]:
     """The rule of `layers` in a row. An error names the layer that it comes from."""
     steps: list[Step] = []
-    for index, layer in enumerate(layers):
-        with blaming(index, layer):
+    for count, (index, layer) in enumerate(fused(layers)):
+        with blaming(index, layer.name):
+            if signal.tokens and not find(layer, "reads_tokens"):
+                raise ArchitectureError("its input is token ids. Put Embed before it.")
             more, signal = layer.rule(signal)
-        steps += [*more, Snapshot(index)] if snapshots else more
+        steps += [*more, *remask(signal.mask), *[Snapshot(count)] * snapshots]
     return tuple(steps), signal
 
 
-def input_signal(x: Inputs) -> Signal:
-    return Signal(example_shape(x)[:-1])
+def input_signal(net: "Layer", x: Inputs, other: Inputs | None = None) -> Signal:
+    """The signal of `x`. Any token ids in it, and in `other`, are checked."""
+    values, extras = unpack(x)
+    embeddings = find(net, "reads_tokens")
+    for embedding in embeddings:
+        for tokens in (x,) if other is None else (x, other):
+            embedding.check(unpack(tokens)[0])
+    shape = values.shape[1:] if embeddings else values.shape[1:-1]
+    if extras.mask is not None and extras.mask.shape[1:] != shape:
+        raise ValueError(
+            f"The mask has shape {extras.mask.shape}, but the inputs' spatial shape is {shape}. "
+            "Inputs end in an axis of channels, unless they are token ids for Embed."
+        )
+    return Signal(
+        shape,
+        values.shape[-1],
+        mask=None if extras.mask is None else MaskRecipe(),
+        nodes=None if extras.adjacency is None and extras.edges is None else values.shape[1],
+        tokens=bool(embeddings),
+    )
 
 
 def network_job(
@@ -56,13 +102,17 @@ def network_job(
     signal: Signal,
     wanted: tuple[str, ...],
     dtype: DTypeLike | None,
+    *,
     snapshots: bool = False,
-) -> tuple[NetworkJob, Signal]:
+    with_errors: bool = False,
+    batch: bool = False,
+) -> tuple[NetworkJob | AveragedJob, Signal]:
     """The job for a network's kernels, and the signal at its output."""
     leaves, structure = jax.tree.flatten(net)
     plain = all(type(leaf) is float for leaf in leaves)
     build = _build_job if plain else _build_job.__wrapped__  # arrays and tracers have no hash
-    return build(structure, tuple(leaves), signal, wanted, resolve_dtype(dtype), snapshots)
+    options = wanted, resolve_dtype(dtype), snapshots, with_errors, batch
+    return build(structure, tuple(leaves), signal, *options)
 
 
 @functools.lru_cache(maxsize=64)
@@ -73,10 +123,19 @@ def _build_job(
     wanted: tuple[str, ...],
     dtype: np.dtype,
     snapshots: bool,
-) -> tuple[NetworkJob, Signal]:
+    with_errors: bool,
+    batch: bool,
+) -> tuple[NetworkJob | AveragedJob, Signal]:
     leaves = error_if(leaves, any_not_finite(leaves), "A hyperparameter is NaN or infinite.")
-    steps, output = chain(jax.tree.unflatten(structure, leaves).flattened(), signal, snapshots)
-    return NetworkJob(steps, signal.shape, wanted, dtype), output
+    net = jax.tree.unflatten(structure, leaves)
+    if find(net, "batchwise") and not batch:
+        raise ArchitectureError(
+            "With BatchNorm an entry depends on the whole batch, so the limit is no kernel of two "
+            "inputs, and no GP can use it. net.batch_kernels(x) gives it for one batch."
+        )
+    steps, output = chain(net.flattened(), signal, snapshots)
+    job = NetworkJob((*remask(signal.mask), *steps), signal.shape, wanted, dtype, signal.tokens)
+    return AveragedJob(job, with_errors) if is_sampled(steps) else job, output
 
 
 def require_flat(shape: Shape, purpose: str) -> None:
@@ -87,41 +146,78 @@ def require_flat(shape: Shape, purpose: str) -> None:
         )
 
 
-def kernels(
-    net: "Layer", x1: Inputs, x2: Inputs | None, wanted: tuple[str, ...], dtype: DTypeLike | None
-) -> tuple[jax.Array, ...]:
+def kernels(net: "Layer", x1: Inputs, x2: Inputs | None, dtype: DTypeLike | None) -> Any:
     x1, x2 = as_input_pair(x1, x2)
-    return tiles.pairwise(network_job(net, input_signal(x1), wanted, dtype)[0], x1, x2)
+    job, _ = network_job(net, input_signal(net, x1, x2), Kernels._fields, dtype, with_errors=True)
+    return _named(tiles.pairwise(job, x1, x2))
+
+
+def batch_kernels(net: "Layer", x: Inputs, dtype: DTypeLike | None) -> Any:
+    x = as_inputs(x, "x")
+    signal = input_signal(net, x)
+    job, _ = network_job(net, signal, Kernels._fields, dtype, with_errors=True, batch=True)
+    require_memory(
+        tiles.BYTES_PER_ENTRY * 4 * count_rows(x) ** 2 * math.prod(signal.shape) ** 2,
+        f"A batch of {count_rows(x):,} such inputs",
+        "Use a smaller batch, or smaller inputs.",
+    )
+    results = _batch(job, x)
+    return _named(error_if(results, any_not_finite(results), OVERFLOW, OverflowError))
+
+
+@jax.jit
+def _batch(job: NetworkJob | AveragedJob, x: Inputs) -> tuple[jax.Array, ...]:
+    return job.batch(x)
+
+
+def _named(results: Sequence[jax.Array]) -> Kernels | MonteCarloKernels:
+    return Kernels(*results) if len(results) == 2 else MonteCarloKernels(*results)
 
 
 def layer_kernels(
     net: "Layer", x1: Inputs, x2: Inputs | None, dtype: DTypeLike | None
 ) -> LayerKernels:
     x1, x2 = as_input_pair(x1, x2)
-    names = tuple(type(layer).__name__ for layer in net.flattened())
-    if not names:
+    layers = [layer for _, layer in fused(net.flattened())]
+    if not layers:
         raise ArchitectureError("The network has no layers.")
-    job, _ = network_job(net, input_signal(x1), Kernels._fields, dtype, snapshots=True)
+    job, _ = network_job(net, input_signal(net, x1, x2), Kernels._fields, dtype, snapshots=True)
     nngp, ntk = (jnp.moveaxis(history, -1, 0) for history in tiles.pairwise(job, x1, x2))
-    return LayerKernels(nngp, ntk, names, tuple(layer.has_weights for layer in net.flattened()))
+    names = tuple(layer.name for layer in layers)
+    return LayerKernels(nngp, ntk, names, tuple(layer.has_weights for layer in layers))
 
 
 def covariances(
     net: "Layer", x1: Inputs, x2: Inputs | None, dtype: DTypeLike | None
 ) -> Covariances:
     x1, x2 = as_input_pair(x1, x2)
-    job, output = network_job(net, input_signal(x1), Kernels._fields, dtype)
+    job, output = _exact_job(net, input_signal(net, x1, x2), dtype)
     nngp, ntk = tiles.pairwise(job, x1, x2)
-    own1 = tiles.diagonal(job, x1)[0]
-    return Covariances(nngp, ntk, own1, own1 if x2 is None else tiles.diagonal(job, x2)[0], output)
+    sets = x1, x1 if x2 is None else x2
+    own1, own2 = (tiles.diagonal(job, x)[0] for x in sets)
+    extras1, extras2 = (job.unpack(x)[1] for x in sets)
+    return Covariances(nngp, ntk, own1, own2, (extras1, extras2), output)
 
 
 @jax.jit
 def propagate(net: "Layer", start: Covariances) -> Covariances:
     """Untiled, since the caller already holds arrays of the size that the work needs."""
-    job, output = network_job(net, start.signal, Kernels._fields, start.nngp.dtype)
+    if find(net, "marks_own_input"):
+        raise ArchitectureError(
+            "Covariances do not say which inputs are the same, as Dropout needs."
+        )
+    job, output = _exact_job(net, start.signal, start.nngp.dtype)
     layout = Layout(start.signal.shape, all_pairs=True)
     owns = [Tile((own[:, None],) * 2, layout) for own in (start.own1, start.own2)]
-    nngp, ntk = job.cross(Tile((start.nngp, start.ntk), layout), *map(job.statistics, owns))
-    end = Covariances(nngp, ntk, job.paired(owns[0])[0], job.paired(owns[1])[0], output)
+    statistics = map(job.statistics, owns, start.extras)
+    nngp, ntk = job.cross(Tile((start.nngp, start.ntk), layout), *statistics)
+    own1, own2 = (kernels[0] for kernels in map(job.paired, owns, start.extras))
+    end = Covariances(nngp, ntk, own1, own2, start.extras, output)
     return error_if(end, any_not_finite(end), OVERFLOW)
+
+
+def _exact_job(net: "Layer", signal: Signal, dtype: DTypeLike | None) -> tuple[NetworkJob, Signal]:
+    job, output = network_job(net, signal, Kernels._fields, dtype)
+    if isinstance(job, AveragedJob):
+        raise ArchitectureError("Covariances cannot carry the errors of layers that are sampled.")
+    return job, output

@@ -6,20 +6,64 @@ from dataclasses import replace
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 
 from nnkernels.layers.base import Layer, Scope
+from nnkernels.layers.masks import Rescale, WindowMask
+from nnkernels.layers.scales import scaling
 from nnkernels.layers.signal import Signal
 from nnkernels.layers.spatial import Padding, Window
-from nnkernels.limit.steps import MeanOverPairs, MeanOverPositions, Pool, Steps, shape_after
-from nnkernels.limit.windows import window_mean
+from nnkernels.limit.steps import (
+    Local,
+    MeanOverPairs,
+    MeanOverPositions,
+    Pool,
+    Shape,
+    Steps,
+    shape_after,
+)
+from nnkernels.limit.windows import Slide, window_mean
 
 
 class AvgPool(Layer):
-    """The mean of each window, padding included. `strides` defaults to the window.
+    """The mean of each window. `strides` defaults to the window.
 
-    K'(p, q) = mean_{d, e} K(sp + d, sq + e) for stride s, and Θ likewise.
-    Novak et al. 2019, arXiv:1810.05148.
+    K'(p, q) = mean_{d, e} K(sp + d, sq + e) for stride s, and Θ likewise. The padding's zeros count
+    unless `count_padding` is false. Masked positions never do. Novak et al. 2019, arXiv:1810.05148.
     """
+
+    window: Window = eqx.field(static=True)
+    count_padding: bool = eqx.field(static=True)
+
+    def __init__(
+        self,
+        window: Sequence[int],
+        *,
+        strides: int | Sequence[int] | None = None,
+        padding: Padding = "VALID",
+        count_padding: bool = True,
+    ):
+        self.window = Window.of(window, window if strides is None else strides, padding)
+        self.count_padding = count_padding
+
+    def rule(self, signal: Signal) -> tuple[Steps, Signal]:
+        steps, output = _pool_rule(self.window, signal)
+        if signal.mask is None and self.count_padding:
+            return steps, output
+        counted = _Recount(self.window.slides(signal.shape), self.count_padding)
+        return (*steps, Local(Rescale(counted, signal.mask))), output
+
+    def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:
+        slides = self.window.slides(x.shape[1:-1])
+        x = _window_means(x, slides)
+        if scope.mask is not None or not self.count_padding:
+            x *= _Recount(slides, self.count_padding)(scope.mask)[..., None].astype(x.dtype)
+        scope.move_mask(WindowMask.of(slides))
+        return x
+
+
+class SumPool(Layer):
+    """The sum of each window: AvgPool's kernels, times the square of the window's size."""
 
     window: Window = eqx.field(static=True)
 
@@ -33,26 +77,46 @@ class AvgPool(Layer):
         self.window = Window.of(window, window if strides is None else strides, padding)
 
     def rule(self, signal: Signal) -> tuple[Steps, Signal]:
-        steps = (Pool(self.window.slides(signal.shape)),)
-        return steps, replace(signal, shape=shape_after(steps, signal.shape))
+        steps, signal = _pool_rule(self.window, signal)
+        return (*steps, scaling(float(math.prod(self.window.size)))), signal
 
     def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:
-        for axis, slide in enumerate(self.window.slides(x.shape[1:-1]), start=1):
-            x = window_mean(x, axis, slide)
-        return x
+        slides = self.window.slides(x.shape[1:-1])
+        scope.move_mask(WindowMask.of(slides))
+        return _window_means(x, slides) * math.prod(self.window.size)
 
 
 class GlobalAvgPool(Layer):
-    """The mean over all positions: K' = mean_{p, q} K(p, q), and Θ likewise.
+    """The mean over all real positions: K' = mean_{p, q} K(p, q), and Θ likewise.
 
     Novak et al. 2019, arXiv:1810.05148.
     """
 
     def rule(self, signal: Signal) -> tuple[Steps, Signal]:
-        return (MeanOverPairs(),) if signal.shape else (), replace(signal, shape=())
+        recount = (Local(Rescale(self._recount, signal.mask)),) if signal.mask else ()
+        return (*recount, *_over_pairs(signal.shape)), signal.mixed(())
 
     def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:
+        if scope.mask is not None:
+            x *= self._recount(scope.mask)[..., None].astype(x.dtype)
+        scope.mask = None
         return x.mean(range(1, x.ndim - 1))
+
+    def _recount(self, mask: jax.Array) -> jax.Array:
+        return mask[0].size / jnp.maximum(mask.sum(range(1, mask.ndim), keepdims=True), 1)
+
+
+class GlobalSumPool(Layer):
+    """The sum over all positions: K' = Σ_{p, q} K(p, q), and Θ likewise."""
+
+    def rule(self, signal: Signal) -> tuple[Steps, Signal]:
+        return (*_over_pairs(signal.shape), scaling(float(math.prod(signal.shape)))), signal.mixed(
+            ()
+        )
+
+    def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:
+        scope.mask = None
+        return x.sum(range(1, x.ndim - 1))
 
 
 class Flatten(Layer):
@@ -62,10 +126,46 @@ class Flatten(Layer):
     """
 
     def rule(self, signal: Signal) -> tuple[Steps, Signal]:
+        if not signal.shape:
+            return (), signal
         # Channels from different positions differ in variance, so they are no one Gaussian.
-        gaussian = signal.gaussian and math.prod(signal.shape) == 1
-        steps = (MeanOverPositions(),) if signal.shape else ()
-        return steps, replace(signal, shape=(), gaussian=gaussian)
+        positions = math.prod(signal.shape)
+        gaussian, channels = signal.gaussian and positions == 1, signal.channels * positions
+        return (MeanOverPositions(),), replace(
+            signal.mixed(()), alike=False, gaussian=gaussian, channels=channels
+        )
 
     def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:
+        scope.mask = None
         return x.reshape(len(x), -1)
+
+
+class _Recount(eqx.Module):
+    """The factor that turns the mean of a whole window into that of the places that count."""
+
+    slides: tuple[Slide, ...] = eqx.field(static=True)
+    count_padding: bool = eqx.field(static=True)
+
+    def __call__(self, mask: jax.Array | None) -> jax.Array:
+        real = jnp.ones((1, *(s.size for s in self.slides))) if mask is None else mask.astype(float)
+        if self.count_padding:
+            share = 1 - _window_means(1 - real, self.slides)
+        else:
+            share = _window_means(real, self.slides)
+        return 1 / jnp.maximum(share, 1 / math.prod(slide.window for slide in self.slides))
+
+
+def _pool_rule(window: Window, signal: Signal) -> tuple[Steps, Signal]:
+    slides = window.slides(signal.shape)
+    steps = (Pool(slides),)
+    return steps, signal.mixed(shape_after(steps, signal.shape), WindowMask.of(slides))
+
+
+def _over_pairs(shape: Shape) -> Steps:
+    return (MeanOverPairs(),) if shape else ()
+
+
+def _window_means(x: jax.Array, slides: tuple[Slide, ...]) -> jax.Array:
+    for axis, slide in enumerate(slides, start=1):
+        x = window_mean(x, axis, slide)
+    return x

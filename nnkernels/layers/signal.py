@@ -1,9 +1,11 @@
 """What is known about the units between two layers, in the infinite-width limit."""
 
 import contextlib
+import enum
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from nnkernels.layers.masks import MaskMap, MaskRecipe
 from nnkernels.limit.steps import Shape
 
 
@@ -12,27 +14,75 @@ class ArchitectureError(ValueError):
 
 
 @contextlib.contextmanager
-def blaming(index: int, layer: object) -> Iterator[None]:
+def blaming(index: int, name: str) -> Iterator[None]:
     """Name the layer in any ArchitectureError that arises inside."""
     try:
         yield
     except ArchitectureError as error:
-        raise ArchitectureError(f"Layer {index} ({type(layer).__name__}): {error}") from None
+        raise ArchitectureError(f"Layer {index} ({name}): {error}") from None
+
+
+class Mean(enum.Enum):
+    """A signal's mean over its channels."""
+
+    ZERO = enum.auto()
+    INPUT = enum.auto()  # that of the network's input, at the same position
+    OTHER = enum.auto()
 
 
 @dataclass(frozen=True)
 class Signal:
-    """A signal's spatial shape, and the facts that decide which rules hold for it.
+    """A signal's shape, and the facts that decide which rules hold for it.
 
     Attributes:
+        channels: their number or, if `wide`, their number divided by the width.
         wide: its channels grow with the width, unlike those of the input.
-        gaussian: its channels are identically distributed centred Gaussians.
-        zero_mean: each channel has mean zero.
+        alike: its channels are identically distributed.
+        gaussian: they are also centred Gaussians.
         independent: every path from the enclosing branch point has crossed fresh weights.
+        mask: how its real positions follow from the input's, if that is masked.
+        nodes: the number of nodes in the input's graphs, if it has any.
+        tokens: it holds the input's token ids.
+        learning_rate: the factor on the NTK terms of the parameters that it meets.
     """
 
     shape: Shape
+    channels: float = 1
     wide: bool = False
+    alike: bool = False
     gaussian: bool = False
-    zero_mean: bool = False
+    mean: Mean = Mean.INPUT
     independent: bool = False
+    mask: MaskRecipe | None = None
+    nodes: int | None = None
+    tokens: bool = False
+    learning_rate: float = 1
+
+    def after_weights(self, channels: float) -> "Signal":
+        """The output of fresh weights."""
+        return replace(
+            self,
+            channels=channels,
+            wide=True,
+            alike=True,
+            gaussian=True,
+            mean=Mean.ZERO,
+            independent=True,
+            tokens=False,
+        )
+
+    def mixed(self, shape: Shape, mask_map: MaskMap | None = None) -> "Signal":
+        """The output of a linear map of the positions. `mask_map` moves the mask, if it moves."""
+        mask = self.mask if shape else None
+        if mask is not None and mask_map is not None:
+            mask = MaskRecipe((*mask.maps, mask_map))
+        mean = Mean.ZERO if self.mean is Mean.ZERO else Mean.OTHER
+        return replace(self, shape=shape, mask=mask, mean=mean)
+
+
+def require_gaussian(signal: Signal) -> None:
+    if not signal.gaussian:
+        raise ArchitectureError(
+            "its input is not Gaussian, so the limit is not known. "
+            "Insert a Dense or Conv directly before it."
+        )

@@ -1,16 +1,17 @@
-"""The window arguments that convolution and pooling share."""
+"""The geometry that layers share: windows, and selections of positions."""
 
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import jax
+import numpy as np
 
 from nnkernels.checks import as_count
 from nnkernels.layers.signal import ArchitectureError
-from nnkernels.limit.steps import Shape
-from nnkernels.limit.windows import Slide
+from nnkernels.limit.steps import Gather, Shape, Steps
+from nnkernels.limit.windows import Slide, take_or_zero
 
 Padding: TypeAlias = str | int | Sequence[int | tuple[int, int]]
 NAMED_PADDINGS = ("SAME", "VALID", "CIRCULAR")
@@ -65,9 +66,51 @@ class Window:
             )
         return slides
 
+    def transposed(self, shape: Shape) -> tuple["Selection", tuple[Slide, ...], "Selection"]:
+        """The input spread out, the slides over that, and the input position behind each output."""
+        replace(self, padding="SAME").slides(shape)  # checks the number of axes
+        spread, slides, sources = [], [], []
+        for n, size, stride in zip(shape, self.size, self.strides, strict=True):
+            extra, circular = max(size - stride, 0), self.padding == "CIRCULAR"
+            places = np.arange(n * stride if circular else (n - 1) * stride + 1)
+            outputs, before = n * stride, min(size - 1, (size + stride - 1) // 2)
+            if self.padding == "VALID":
+                outputs, before = outputs + extra, size - 1
+            elif circular:
+                before = size - 1 - extra // 2
+            after = outputs + size - 1 - len(places) - before
+            spread.append(np.where(places % stride, -1, places // stride))
+            slides.append(Slide(len(places), size, 1, before, after, circular))
+            sources.append((np.arange(outputs) // stride).clip(0, n - 1))
+        return Selection.of(spread), tuple(slides), Selection.of(sources)
+
 
 def _each(value: Any, count: int, name: str) -> tuple[Any, ...]:
     values = (value,) * count if isinstance(value, numbers.Number) else tuple(value)
     if len(values) != count:
         raise ValueError(f"{name} must be one number or {count} entries, not {value}.")
     return values
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Positions chosen on each spatial axis, with -1 for a zero. `shape` may omit axes of one."""
+
+    indices: tuple[tuple[int, ...], ...]
+    shape: Shape
+
+    @classmethod
+    def of(cls, indices: Sequence[Any]) -> "Selection":
+        """From an array of indices for each axis. A single index drops its axis."""
+        chosen = tuple(tuple(np.ravel(index).tolist()) for index in indices)
+        return cls(chosen, tuple(np.size(index) for index in indices if np.ndim(index)))
+
+    def steps(self) -> Steps:
+        return (Gather(self.indices, self.shape),)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        """The selection from values, or from a mask."""
+        trailing = x.shape[1 + len(self.indices) :]
+        for axis, chosen in enumerate(self.indices, start=1):
+            x = take_or_zero(x, chosen, axis)
+        return x.reshape(len(x), *self.shape, *trailing)

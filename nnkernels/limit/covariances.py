@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from nnkernels.limit.layouts import Layout
 from nnkernels.limit.steps import Shape
@@ -44,6 +45,7 @@ class InputTile(NamedTuple):
     first: jax.Array
     second: jax.Array | None
     with_ntk: bool
+    dtype: np.dtype
 
     @property
     def shape(self) -> Shape:
@@ -54,13 +56,15 @@ class InputTile(NamedTuple):
         return len(self.first), 1 if self.second is None else len(self.second)
 
     def at(self, layout: Layout) -> Tile:
-        """K = x1 · x2 / channels, and Θ = 0."""
+        """K = x1 · x2 / channels, and Θ = 0. For token ids, K says whether they are equal."""
         paired = self.second is None
         first = layout.spread(self.first, 0)
         second = layout.spread(self.first if self.second is None else self.second, 1)
         channels = first.shape[1]
-        if channels <= FEW_CHANNELS:
-            left, right = first[:, None], second[:, None] if paired else second[None]
+        left, right = first[:, None], second[:, None] if paired else second[None]
+        if first.dtype != self.dtype:
+            product = (left == right)[:, :, 0].astype(self.dtype)
+        elif channels <= FEW_CHANNELS:
             product = add_up([left[:, :, c] * right[:, :, c] for c in range(channels)])
         elif paired:
             product = jnp.einsum("ac...,ac...->a...", first, second, precision=HIGHEST)[:, None]

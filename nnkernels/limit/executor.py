@@ -1,17 +1,24 @@
 """Runs a plan on one tile, in JAX."""
 
+import enum
+import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from nnkernels.inputs import Extras
 from nnkernels.limit.covariances import InputTile, Tile
-from nnkernels.limit.layouts import Band, Layout, join_bands
+from nnkernels.limit.layouts import Band, Layout, as_grid, as_matrices, join_bands
 from nnkernels.limit.planner import Banded, Forked, Plan, Whole
 from nnkernels.limit.steps import (
     Affine,
     Branches,
+    Coupled,
+    Decorrelate,
+    Gather,
+    Local,
     MeanOverPairs,
     MeanOverPositions,
     Pointwise,
@@ -24,22 +31,30 @@ from nnkernels.limit.steps import (
     shape_after,
     slots,
 )
-from nnkernels.limit.windows import add_up
 
 SCALAR = Layout((), all_pairs=False)
+
+
+class Pairs(enum.Enum):
+    """Which pairs of inputs a tile holds."""
+
+    CROSS = enum.auto()  # each of one set with each of another
+    OWN = enum.auto()  # each input with itself, on a second axis of length 1
+    BATCH = enum.auto()  # one set with itself
 
 
 @dataclass
 class Pass:
     """One trip of a tile through the network.
 
-    `statistics` maps each activation's slot to its two inputs' statistics. When inputs are
-    `paired` with themselves it starts empty, and the pass fills it in. `history` collects the
+    `statistics` maps each slot to its two inputs' statistics. Unless the pairs are CROSS it starts
+    empty, and the pass fills it in from the tile and the inputs' `extras`. `history` collects the
     snapshots, with shape (snapshots, kernels, n1, n2).
     """
 
     statistics: dict[int, tuple[Any, Any]]
-    paired: bool
+    pairs: Pairs
+    extras: Extras | None = None
     history: jax.Array | None = None
 
     def run(self, plan: Plan, tile: Tile | InputTile) -> Tile:
@@ -50,7 +65,7 @@ class Pass:
                 case Banded():
                     tile = self._banded(stage, tile)
                 case Forked():
-                    tile = _sum([self.run(branch, tile) for branch in stage.plans])
+                    tile = _merge([self.run(branch, tile) for branch in stage.plans], stage.product)
         assert isinstance(tile, Tile)
         return tile
 
@@ -65,7 +80,7 @@ class Pass:
         def one_band(offset: jax.Array) -> list[jax.Array]:
             band = Band(offset * stage.stride, stage.period * stage.stride)
             start = source.at(Layout(source.shape, True, band))
-            kernels, layout = Pass(self.statistics, self.paired)._steps(stage.steps, start)
+            kernels, layout = replace(self, history=None)._steps(stage.steps, start)
             if isinstance(stage.closing, MeanOverPairs):
                 return [layout.mean(kernel) for kernel in kernels]
             return [layout.pool(kernel, other_axes) for kernel in kernels]
@@ -88,8 +103,10 @@ class Pass:
         layout = tile.layout
         match step:
             case Affine():
-                nngp = step.w_var * tile.kernels[0] + step.b_var
-                return Tile((nngp, *(step.w_var * ntk + nngp for ntk in tile.kernels[1:])), layout)
+                before = tile.kernels[0]
+                nngp = step.w_var * before + step.b_var
+                fresh = nngp if step.rates is None else step.rates[0] * before + step.rates[1]
+                return Tile((nngp, *(step.w_var * ntk + fresh for ntk in tile.kernels[1:])), layout)
             case SharedWindow(slides=slides):
                 return tile.map(
                     lambda k: layout.shared_window_mean(k, slides), layout.after(slides)
@@ -99,10 +116,25 @@ class Pass:
                 return tile.map(lambda k: layout.pool(k, all_axes), layout.after(slides))
             case MeanOverPairs() | MeanOverPositions():  # the plan has chosen what is averaged
                 return tile.map(layout.mean, SCALAR)
+            case Gather(indices=indices, shape=shape):
+                return tile.map(
+                    lambda k: layout.gather(k, indices, shape), replace(layout, shape=shape)
+                )
+            case Decorrelate():  # the plan has kept only equal positions
+                return tile
             case Pointwise():
-                return self._pointwise(step, tile)
+                own = self._lined_up(step.slot, tile, step.rule.statistics)
+                nngp, slope = step.rule.dual(tile.kernels[0], *own)
+                return Tile((nngp, *(ntk * slope for ntk in tile.kernels[1:])), layout)
+            case Local():
+                own = self._lined_up(
+                    step.slot, tile, lambda v: step.rule.statistics(v, self.extras)
+                )
+                return step.rule.apply(tile, *own, self._same_input(tile))
+            case Coupled():
+                return self._coupled(step, tile)
             case Branches():
-                return _sum([self._steps(branch, tile) for branch in step.branches])
+                return _merge([self._steps(branch, tile) for branch in step.branches], step.product)
             case Repeat():
                 return self._repeat(step, tile)
             case Snapshot():
@@ -113,19 +145,47 @@ class Pass:
                 return tile
         raise TypeError(f"{step!r} is not a step.")
 
-    def _pointwise(self, step: Pointwise, tile: Tile) -> Tile:
-        if step.slot not in self.statistics:
-            var = _at_equal_positions(tile).kernels[0][:, 0]
-            own = step.rule.statistics(_nan_if_out_of_range(var))
-            self.statistics[step.slot] = (own, own)
-        first, second = self.statistics[step.slot]
-        spread = tile.layout.spread
-        nngp, slope = step.rule.dual(
-            tile.kernels[0],
-            jax.tree.map(lambda own: spread(own[:, None], 0), first),
-            jax.tree.map(lambda own: spread(own[:, None] if self.paired else own[None], 1), second),
+    def _own(self, kernel: jax.Array) -> jax.Array:
+        """Each input's entries with itself."""
+        return kernel[:, 0] if self.pairs is Pairs.OWN else jnp.einsum("aa...->a...", kernel)
+
+    def _same_input(self, tile: Tile) -> Any:
+        if self.pairs is not Pairs.BATCH:
+            return self.pairs is Pairs.OWN
+        return jnp.expand_dims(
+            jnp.eye(tile.examples[0], dtype=bool), range(2, tile.kernels[0].ndim)
         )
-        return Tile((nngp, *(ntk * slope for ntk in tile.kernels[1:])), tile.layout)
+
+    def _lined_up(self, slot: int, tile: Tile, statistics_of: Any) -> tuple[Any, Any]:
+        """Both inputs' statistics, which broadcast against the tile."""
+        if slot not in self.statistics:
+            own = statistics_of(
+                _nan_if_out_of_range(self._own(_at_equal_positions(tile).kernels[0]))
+            )
+            self.statistics[slot] = (own, own)
+        first, second = self.statistics[slot]
+        spread, axis = tile.layout.spread, 1 if self.pairs is Pairs.OWN else 0
+        return (
+            jax.tree.map(lambda own: spread(own[:, None], 0), first),
+            jax.tree.map(lambda own: spread(jnp.expand_dims(own, axis), 1), second),
+        )
+
+    def _coupled(self, step: Coupled, tile: Tile) -> Tile:
+        matrices = tuple(map(as_matrices, tile.kernels))
+        if step.batchwise:
+            results = step.rule.batch(matrices, self.extras)
+        else:
+            if step.slot not in self.statistics:
+                own = jax.vmap(step.rule.statistics)(tuple(map(self._own, matrices)), self.extras)
+                self.statistics[step.slot] = (own, own)
+            if self.pairs is Pairs.OWN:
+                pair = jax.vmap(jax.vmap(step.rule.pair, (0, None, None)))
+            else:
+                pair = jax.vmap(jax.vmap(step.rule.pair, (0, None, 0)), (0, 0, None))
+            results = pair(matrices, *self.statistics[step.slot])
+        return Tile(
+            tuple(as_grid(r, step.shape) for r in results), Layout(step.shape, all_pairs=True)
+        )
 
     def _repeat(self, step: Repeat, tile: Tile) -> Tile:
         known = {
@@ -134,7 +194,7 @@ class Pass:
 
         def once(carry: Any, layer: Any) -> Any:
             (kernels, history), (body, given) = carry, layer
-            inner = Pass(dict(given), self.paired, history)
+            inner = replace(self, statistics=dict(given), history=history)
             kernels = inner._steps(body, Tile(kernels, tile.layout)).kernels
             found = {slot: own for slot, (own, _) in inner.statistics.items() if slot not in given}
             return (kernels, inner.history), found
@@ -156,5 +216,10 @@ def _at_equal_positions(tile: Tile) -> Tile:
     return tile.at(replace(tile.layout, all_pairs=False))
 
 
-def _sum(tiles: list[Tile]) -> Tile:
-    return Tile(tuple(map(add_up, zip(*(t.kernels for t in tiles), strict=True))), tiles[0].layout)
+def _merge(tiles: list[Tile], product: bool) -> Tile:
+    def combine(a: tuple, b: tuple) -> tuple:
+        if product:
+            return (a[0] * b[0], *(s * b[0] + a[0] * t for s, t in zip(a[1:], b[1:], strict=True)))
+        return tuple(s + t for s, t in zip(a, b, strict=True))
+
+    return Tile(functools.reduce(combine, (tile.kernels for tile in tiles)), tiles[0].layout)

@@ -14,7 +14,8 @@ PANEL_BYTES = 2**26
 OVERFLOW = (
     "The kernel overflows or underflows its number type. Rescale the inputs, or use float64 in "
     "place of float32. In a deep network, lower w_std if the kernel grows and raise it if it "
-    "shrinks: 1.41 keeps a ReLU network's scale steady."
+    "shrinks: 1.41 keeps a ReLU network's scale steady. The cause may also be a formula that is "
+    "undefined on these inputs, such as a DualActivation's or the root of a negative degree."
 )
 
 

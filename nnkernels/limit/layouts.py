@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nnkernels.limit.steps import Shape
-from nnkernels.limit.windows import Slide, add_up, pad, taps, window_mean
+from nnkernels.limit.windows import Slide, add_up, pad, take_or_zero, taps, window_mean
 
 EXAMPLE_AXES = 2
 FUSED_PLACES = 9  # in larger windows, storing the sum along one axis beats recomputing it
@@ -55,7 +55,9 @@ class Layout:
         return jnp.expand_dims(values, [axes[1 - side] for axes in pairs])
 
     def extract(self, array: jax.Array, target: "Layout") -> jax.Array:
-        """The part of a whole array that `target` holds."""
+        """The part of an array that `target` holds. Pairs that this layout omits count as 0."""
+        if target.all_pairs and not self.all_pairs:
+            return target.spread(array, 0) * target.same_position()
         if target.band:
             rows = np.arange(self.shape[0])
             partners = jnp.minimum(target.band.partners(len(rows)), len(rows) - 1)
@@ -64,6 +66,22 @@ class Layout:
             for _ in self.shape:  # each diagonal moves to the end, which keeps their order
                 array = jnp.diagonal(array, axis1=EXAMPLE_AXES, axis2=EXAMPLE_AXES + 1)
         return array
+
+    def same_position(self) -> jax.Array:
+        """Whether p = q, lined up with this layout's axes."""
+        index = jnp.arange(math.prod(self.shape)).reshape(1, 1, *self.shape)
+        return self.spread(index, 0) == self.spread(index, 1)
+
+    def gather(
+        self, array: jax.Array, indices: tuple[tuple[int, ...], ...], shape: Shape
+    ) -> jax.Array:
+        for spatial_axis, chosen in enumerate(indices):
+            size = self.shape[spatial_axis]
+            if chosen != tuple(range(size)):
+                for axis in self.axes(spatial_axis):
+                    array = take_or_zero(array, chosen, axis)
+        sizes = np.repeat(shape, 2 if self.all_pairs else 1).astype(int)
+        return array.reshape(*array.shape[:EXAMPLE_AXES], *sizes)
 
     def after(self, slides: tuple[Slide, ...]) -> "Layout":
         """The layout of what a window with these slides gives."""
@@ -104,7 +122,7 @@ class Layout:
 
 def _where_inside(array: jax.Array, rows: jax.Array, size: int) -> jax.Array:
     inside = (rows >= 0) & (rows < size)
-    return array * jnp.expand_dims(inside, range(1, array.ndim - EXAMPLE_AXES)).astype(array.dtype)
+    return jnp.where(jnp.expand_dims(inside, range(1, array.ndim - EXAMPLE_AXES)), array, 0)
 
 
 def join_bands(bands: jax.Array, offsets: tuple[int, ...], period: int) -> jax.Array:
@@ -114,3 +132,18 @@ def join_bands(bands: jax.Array, offsets: tuple[int, ...], period: int) -> jax.A
     band_of_offset[list(offsets)] = np.arange(len(offsets))
     band_of_pair = band_of_offset[(rows - rows[:, None]) % period]
     return jnp.moveaxis(bands, 0, EXAMPLE_AXES)[:, :, band_of_pair, rows[:, None]]
+
+
+def as_matrices(grid: jax.Array) -> jax.Array:
+    """All pairs, shaped (a, b, H, H, W, W), as (a, b, H W, H W)."""
+    order = (0, 1, *range(EXAMPLE_AXES, grid.ndim, 2), *range(EXAMPLE_AXES + 1, grid.ndim, 2))
+    positions = math.prod(grid.shape[EXAMPLE_AXES::2])
+    return grid.transpose(order).reshape(*grid.shape[:EXAMPLE_AXES], positions, positions)
+
+
+def as_grid(matrices: jax.Array, shape: Shape) -> jax.Array:
+    """The inverse of `as_matrices`."""
+    order = [
+        EXAMPLE_AXES + axis + side * len(shape) for axis in range(len(shape)) for side in (0, 1)
+    ]
+    return matrices.reshape(*matrices.shape[:EXAMPLE_AXES], *shape, *shape).transpose(0, 1, *order)

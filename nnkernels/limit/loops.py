@@ -1,5 +1,6 @@
 """Folds repeated steps into loops, so that compile time does not grow with depth."""
 
+import dataclasses
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -10,9 +11,10 @@ import numpy as np
 
 from nnkernels.limit.steps import (
     Branches,
-    Pointwise,
+    Coupled,
     Repeat,
     SharedWindow,
+    Slotted,
     Step,
     Steps,
     keeps_offsets,
@@ -23,13 +25,15 @@ LONGEST_BODY = 32  # steps; keeps the search linear in the depth
 
 
 def fold(steps: Steps) -> Steps:
-    """`steps` with each periodic run as one `Repeat`, and a slot for each activation."""
+    """`steps` with each periodic run as one `Repeat`, and a slot for each step that needs one."""
     return _assign_slots(_fold_runs(steps), itertools.count())
 
 
 def _fold_runs(steps: Steps) -> Steps:
     steps = tuple(
-        Branches(tuple(map(_fold_runs, step.branches))) if isinstance(step, Branches) else step
+        Branches(tuple(map(_fold_runs, step.branches)), step.product)
+        if isinstance(step, Branches)
+        else step
         for step in steps
     )
     labels: dict[Hashable, int] = {}
@@ -46,12 +50,21 @@ def _fold_runs(steps: Steps) -> Steps:
 
 def _kind(step: Step) -> Hashable:
     """Equal for steps that one loop body can stand for. A loop must keep its layout."""
-    windows = [inner for inner in walk((step,)) if isinstance(inner, SharedWindow)]
-    slides = [slide for window in windows for slide in window.slides]
-    if not keeps_offsets(step) or any(s.stride > 1 or s.outputs != s.size for s in slides):
+    if not all(map(_keeps_layout, walk((step,)))):
         return object()
     leaves, structure = jax.tree.flatten(step)
     return structure, tuple(np.shape(leaf) for leaf in leaves)
+
+
+def _keeps_layout(step: Step) -> bool:
+    match step:
+        case SharedWindow():
+            return all(slide.stride == 1 and slide.outputs == slide.size for slide in step.slides)
+        case Coupled():
+            return step.shape == step.before
+        case Branches() | Repeat():
+            return True  # their inner steps are asked too
+    return keeps_offsets(step)
 
 
 def _longest_run(kinds: Sequence[int], start: int) -> tuple[int, int]:
@@ -74,6 +87,6 @@ def _stack(*values: Any) -> Any:
 
 def _assign_slots(steps: Steps, counter: Iterator[int]) -> Steps:
     def number(step: Any) -> Any:
-        return Pointwise(step.rule, next(counter)) if isinstance(step, Pointwise) else step
+        return dataclasses.replace(step, slot=next(counter)) if isinstance(step, Slotted) else step
 
-    return jax.tree.map(number, steps, is_leaf=lambda node: isinstance(node, Pointwise))
+    return jax.tree.map(number, steps, is_leaf=lambda node: isinstance(node, Slotted))

@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nnkernels.checks import Inputs
+from nnkernels.inputs import Extras, unpack
 from nnkernels.limit import planner
 from nnkernels.limit.covariances import InputTile, Tile
-from nnkernels.limit.executor import Pass
+from nnkernels.limit.executor import Pairs, Pass
 from nnkernels.limit.jobs import Job
 from nnkernels.limit.loops import fold
 from nnkernels.limit.steps import MeanOverPositions, Shape, Snapshot, Steps, shape_after, walk
@@ -26,13 +28,16 @@ class NetworkJob(Job):
     shape: Shape = eqx.field(static=True)
     wanted: tuple[str, ...] = eqx.field(static=True)
     dtype: np.dtype = eqx.field(static=True)
+    tokens: bool = eqx.field(static=True)
     snapshots: int = eqx.field(static=True)
     footprint: tuple[int, int] = eqx.field(static=True)
 
-    def __init__(self, steps: Steps, shape: Shape, wanted: tuple[str, ...], dtype: np.dtype):
+    def __init__(
+        self, steps: Steps, shape: Shape, wanted: tuple[str, ...], dtype: np.dtype, tokens: bool
+    ):
         if steps and isinstance(steps[0], MeanOverPositions):
             shape = ()  # flattening the inputs themselves leaves one matrix product
-        self.shape, self.wanted, self.dtype = shape, wanted, dtype
+        self.shape, self.wanted, self.dtype, self.tokens = shape, wanted, dtype, tokens
         self.snapshots = sum(isinstance(step, Snapshot) for step in walk(steps))
         keeps_positions = bool(shape_after(steps, shape)) and not self.snapshots
         steps = fold(steps)
@@ -49,36 +54,52 @@ class NetworkJob(Job):
     def held_entries(self) -> int:
         return self.footprint[1]
 
-    def prepare(self, x: jax.Array) -> tuple[jax.Array, dict[int, Any]]:
-        x = self._channels_first(x)
-        return x, self.statistics(InputTile(x, None, with_ntk=False))
+    def prepare(self, x: Inputs) -> tuple[jax.Array, dict[int, Any]]:
+        values, extras = self.unpack(x)
+        return values, self.statistics(self._tile(values, None), extras)
 
     def pair(self, first: Any, second: Any) -> tuple[jax.Array, ...]:
         (x1, own1), (x2, own2) = first, second
-        return self.cross(InputTile(x1, x2, "ntk" in self.wanted), own1, own2)
+        return self.cross(self._tile(x1, x2), own1, own2)
 
-    def diagonal(self, x: jax.Array) -> tuple[jax.Array, ...]:
-        return self.paired(InputTile(self._channels_first(x), None, "ntk" in self.wanted))
+    def diagonal(self, x: Inputs) -> tuple[jax.Array, ...]:
+        values, extras = self.unpack(x)
+        return self.paired(self._tile(values, None), extras)
+
+    def batch(self, x: Inputs) -> tuple[jax.Array, ...]:
+        """The results for a set with itself, as one tile in which inputs may interact."""
+        values, extras = self.unpack(x)
+        return self._results(Pass({}, Pairs.BATCH, extras), self._tile(values, values))
 
     def mirror(self, result: Any) -> Any:
         if self.snapshots:
             return result.swapaxes(0, 1)
         return result.transpose([axis ^ 1 for axis in range(result.ndim)])
 
-    def statistics(self, paired: Tile | InputTile) -> dict[int, Any]:
-        """Each activation's statistics, for inputs paired with themselves."""
-        own = Pass({}, paired=True)
+    def statistics(self, paired: Tile | InputTile, extras: Extras) -> dict[int, Any]:
+        """Each slot's statistics, for inputs paired with themselves."""
+        own = Pass({}, Pairs.OWN, extras)
         own.run(self._in_dtype(self.statistics_plan), paired)
         return {slot: first for slot, (first, _) in own.statistics.items()}
 
     def cross(self, tile: Tile | InputTile, own1: Any, own2: Any) -> tuple[jax.Array, ...]:
         """The results between two sets of inputs, given the statistics of each."""
         statistics = {slot: (own1[slot], own2[slot]) for slot in own1}
-        return self._results(Pass(statistics, paired=False), tile)
+        return self._results(Pass(statistics, Pairs.CROSS), tile)
 
-    def paired(self, tile: Tile | InputTile) -> tuple[jax.Array, ...]:
+    def paired(self, tile: Tile | InputTile, extras: Extras) -> tuple[jax.Array, ...]:
         """The results for inputs paired with themselves."""
-        return tuple(result[:, 0] for result in self._results(Pass({}, paired=True), tile))
+        return tuple(result[:, 0] for result in self._results(Pass({}, Pairs.OWN, extras), tile))
+
+    def unpack(self, x: Inputs) -> tuple[jax.Array, Extras]:
+        """The values with their channels first, and the extras."""
+        values, extras = unpack(x)
+        values = jnp.asarray(values, int if self.tokens else self.dtype)
+        values = jnp.moveaxis(values.reshape(len(values), *self.shape, -1), -1, 1)
+        return values, extras._replace(channel_mean=values.mean(1, self.dtype))
+
+    def _tile(self, first: jax.Array, second: jax.Array | None) -> InputTile:
+        return InputTile(first, second, "ntk" in self.wanted, self.dtype)
 
     def _results(self, trip: Pass, tile: Tile | InputTile) -> tuple[jax.Array, ...]:
         names = ("nngp", "ntk") if "ntk" in self.wanted else ("nngp",)
@@ -88,9 +109,6 @@ class NetworkJob(Job):
         if trip.history is not None:
             kernels = tuple(jnp.moveaxis(trip.history, 0, -1))
         return tuple(kernels[names.index(name)] for name in self.wanted)
-
-    def _channels_first(self, x: jax.Array) -> jax.Array:
-        return jnp.moveaxis(x.astype(self.dtype).reshape(len(x), *self.shape, -1), -1, 1)
 
     def _in_dtype(self, plan: planner.Plan) -> planner.Plan:
         def cast(leaf: Any) -> Any:

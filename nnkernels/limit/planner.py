@@ -12,6 +12,9 @@ import equinox as eqx
 
 from nnkernels.limit.steps import (
     Branches,
+    Coupled,
+    Decorrelate,
+    Gather,
     MeanOverPairs,
     MeanOverPositions,
     Pool,
@@ -59,9 +62,10 @@ class Banded(Stage):
 
 
 class Forked(Stage):
-    """A sum of branches that pool or flatten, and so need plans of their own."""
+    """Branches that mix offsets, and so need plans of their own."""
 
     plans: tuple[Plan, ...]
+    product: bool = eqx.field(static=True)
 
 
 def plan(steps: Steps, shape: Shape, reach: float) -> Plan:
@@ -72,22 +76,24 @@ def plan(steps: Steps, shape: Shape, reach: float) -> Plan:
     while start < len(steps):
         end = next((i for i in range(start, len(steps)) if not keeps_offsets(steps[i])), len(steps))
         run, closing = steps[start:end], steps[end] if end < len(steps) else None
-        if isinstance(closing, Branches):
-            stages += [_stage(run, None, shape, reaches[end])] if run else []
-            inner_shape = shape_after(run, shape)
-            plans = (plan(branch, inner_shape, reaches[end + 1]) for branch in closing.branches)
-            stages.append(Forked(tuple(plans)))
-        elif run or not stages:
+        joins_run = closing is None or isinstance(closing, Pool | MeanOverPairs | MeanOverPositions)
+        if joins_run and (run or not stages):
             stages.append(_stage(run, closing, shape, reaches[end]))
-        else:  # pooling twice in a row: the grid is already there
-            stages.append(Whole(steps[end : end + 1], reaches[end] > 0))
+        else:
+            stages += [_stage(run, None, shape, reaches[end])] if run else []
+            if isinstance(closing, Branches):
+                inner_shape = shape_after(run, shape)
+                plans = (plan(branch, inner_shape, reaches[end + 1]) for branch in closing.branches)
+                stages.append(Forked(tuple(plans), closing.product))
+            else:
+                stages.append(Whole(steps[end : end + 1], reaches[end] > 0))
         shape = shape_after(steps[start : end + 1], shape)
         start = end + 1
     return (*stages, Whole((), all_pairs=reach > 0))
 
 
 def plan_statistics(steps: Steps, shape: Shape) -> Plan:
-    """The least work that gives each input's own variance at every activation."""
+    """The least work that gives each input's statistics for every step that needs some."""
     last = max((i for i, step in enumerate(steps) if slots((step,))), default=-1)
     return plan(steps[: last + 1], shape, reach=0)
 
@@ -107,9 +113,11 @@ def _reach_before(step: Step, reach: float) -> float:
         case Pool(slides=(first, *_)):
             # At least 1, because the other axes may be pooled even if the first is not.
             return math.inf if first.circular else first.stride * reach + max(first.window - 1, 1)
-        case MeanOverPairs():
+        case MeanOverPairs() | Coupled():
             return math.inf
-        case MeanOverPositions():
+        case Gather() if reach > 0:
+            return math.inf
+        case MeanOverPositions() | Decorrelate():
             return 0
         case Branches():
             return max(_reaches(branch, reach)[0] for branch in step.branches)
@@ -164,7 +172,8 @@ def footprint(stages: Plan, shape: Shape) -> tuple[int, int, Shape]:
         match stage:
             case Whole():
                 size = max(map(math.prod, _shapes(stage.steps, shape)))
-                working = max(working, size**2 if stage.all_pairs else size)
+                inner = (step.entries for step in walk(stage.steps) if isinstance(step, Coupled))
+                working = max(working, size**2 if stage.all_pairs else size, *inner)
                 shape = shape_after(stage.steps, shape)
             case Banded():
                 bands = (s[0] * math.prod(s[1:]) ** 2 for s in _shapes(stage.steps, shape))
@@ -181,5 +190,5 @@ def footprint(stages: Plan, shape: Shape) -> tuple[int, int, Shape]:
 
 
 def _shapes(steps: Steps, shape: Shape) -> list[Shape]:
-    windows = (step for step in walk(steps) if isinstance(step, SharedWindow))
+    windows = (step for step in walk(steps) if isinstance(step, SharedWindow | Gather | Coupled))
     return [shape, *(shape_after((window,), shape) for window in windows)]

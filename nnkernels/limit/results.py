@@ -17,6 +17,15 @@ class Kernels(NamedTuple):
     ntk: jax.Array
 
 
+class MonteCarloKernels(NamedTuple):
+    """Means over random draws, and their standard errors, which are infinite after one draw."""
+
+    nngp: jax.Array
+    ntk: jax.Array
+    nngp_stderr: jax.Array
+    ntk_stderr: jax.Array
+
+
 class LayerKernels(eqx.Module):
     """Both kernels after each layer, with shape (layers, n1, n2). Indexing gives one layer's.
 

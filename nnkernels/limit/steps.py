@@ -24,10 +24,14 @@ Steps: TypeAlias = tuple[Step, ...]
 
 
 class Affine(Step):
-    """Fresh weights and biases: K' = w_var K + b_var, and Θ' = w_var Θ + K'."""
+    """Fresh weights and biases: K' = w_var K + b_var, and Θ' = w_var Θ + K'.
+
+    Given `rates` (r, s), their own share of the NTK is r K + s in place of K'.
+    """
 
     w_var: Scalar
     b_var: Scalar
+    rates: tuple[Scalar, Scalar] | None = None
 
 
 class SharedWindow(Step):
@@ -50,6 +54,17 @@ class MeanOverPositions(Step):
     """K' = mean_p K(p, p)."""
 
 
+class Gather(Step):
+    """Each axis keeps its `indices`, with zeros for -1. `shape` may omit axes of one."""
+
+    indices: tuple[tuple[int, ...], ...] = eqx.field(static=True)
+    shape: Shape = eqx.field(static=True)
+
+
+class Decorrelate(Step):
+    """K'(p, q) = K(p, p) if p = q, and 0 otherwise."""
+
+
 class Dual(Protocol):
     """What the engine needs of an activation φ."""
 
@@ -60,20 +75,52 @@ class Dual(Protocol):
         """E[φ(u) φ(v)] and E[φ'(u) φ'(v)] for centred Gaussians u, v with covariance `cov`."""
 
 
-class Pointwise(Step):
-    """An activation: K' = E[φ(u) φ(v)], and Θ' = Θ E[φ'(u) φ'(v)].
+class Slotted(Step):
+    """A step whose rule needs statistics of each input. The planner assigns their key, `slot`."""
 
-    `slot` is the key of this step's statistics. The planner assigns it.
-    """
+    slot: int = eqx.field(static=True, default=-1, kw_only=True)
+
+
+class Pointwise(Slotted):
+    """An activation: K' = E[φ(u) φ(v)], and Θ' = Θ E[φ'(u) φ'(v)]."""
 
     rule: Dual
-    slot: int = eqx.field(static=True, default=-1)
+
+
+class Local(Slotted):
+    """Any other map of each entry on its own.
+
+    `rule.statistics(var, extras)` gives arrays shaped like the inputs' variances.
+    `rule.apply(tile, first, second, same_input)` gets them lined up with the tile's layout.
+    """
+
+    rule: Any
+
+
+class Coupled(Slotted):
+    """A map of a pair's whole grid, as matrices with a row for each position.
+
+    `rule.statistics(kernels, extras)` sees one input with itself, and `rule.pair(kernels, first,
+    second)` one pair. If `batchwise`, `rule.batch(kernels, extras)` sees all inputs at once
+    instead. `entries` is the size of the largest array that the rule makes, if that exceeds the
+    grid's.
+    """
+
+    rule: Any
+    before: Shape = eqx.field(static=True)
+    shape: Shape = eqx.field(static=True)
+    entries: int = eqx.field(static=True, default=1)
+    batchwise: bool = eqx.field(static=True, default=False)
 
 
 class Branches(Step):
-    """The sum of uncorrelated branches, each of which starts from the same kernels."""
+    """Branches that start from the same kernels: the sum of uncorrelated ones, or their product.
+
+    For a product, K' = K₁ K₂ and Θ' = Θ₁ K₂ + K₁ Θ₂.
+    """
 
     branches: tuple[Steps, ...]
+    product: bool = eqx.field(static=True, default=False)
 
 
 class Snapshot(Step):
@@ -101,7 +148,7 @@ def walk(steps: Steps) -> Iterator[Step]:
 
 
 def slots(steps: Steps) -> list[int]:
-    return [step.slot for step in walk(steps) if isinstance(step, Pointwise)]
+    return [step.slot for step in walk(steps) if isinstance(step, Slotted)]
 
 
 def shape_after(steps: Steps, shape: Shape) -> Shape:
@@ -112,6 +159,8 @@ def shape_after(steps: Steps, shape: Shape) -> Shape:
                 shape = tuple(slide.outputs for slide in step.slides)
             case MeanOverPairs() | MeanOverPositions():
                 shape = ()
+            case Gather() | Coupled():
+                shape = step.shape
             case Branches():
                 shape = shape_after(step.branches[0], shape)
     return shape
@@ -119,5 +168,5 @@ def shape_after(steps: Steps, shape: Shape) -> Shape:
 
 def keeps_offsets(step: Step) -> bool:
     """Whether K'(p, q) draws only on pairs of positions that lie a single offset apart."""
-    mixing = Pool | MeanOverPairs | MeanOverPositions
+    mixing = Pool | MeanOverPairs | MeanOverPositions | Gather | Decorrelate | Coupled
     return not any(isinstance(inner, mixing) for inner in walk((step,)))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,14 @@ def taps(padded: jax.Array, axes: Sequence[int], slide: Slide) -> list[jax.Array
         )
         for place in range(slide.window)
     ]
+
+
+def take_or_zero(array: jax.Array, indices: Sequence[int], axis: int) -> jax.Array:
+    """`jnp.take`, with zeros for the index -1."""
+    chosen = np.array(indices)
+    if chosen.min() < 0:
+        array = jnp.pad(array, [(0, int(a == axis)) for a in range(array.ndim)])
+    return jnp.take(array, chosen % array.shape[axis], axis, mode="clip")
 
 
 def add_up(arrays: Sequence[jax.Array]) -> jax.Array:

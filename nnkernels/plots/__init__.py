@@ -1,6 +1,6 @@
 """Figures in one style: measurements as points with error bars, and theory as lines."""
 
-from nnkernels.plots.charts import band, depth, points, theory, traces, width_limit
+from nnkernels.plots.charts import band, depth, heat, points, theory, traces, width_limit
 from nnkernels.plots.style import COLOURS, figure, label, save
 
 __all__ = [
@@ -8,6 +8,7 @@ __all__ = [
     "band",
     "depth",
     "figure",
+    "heat",
     "label",
     "points",
     "save",

@@ -59,6 +59,12 @@ def band(
     theory(ax, x, mean, name=f"{name} ± 2 s.d.", series=series)
 
 
+def heat(ax: Axes, x: ArrayLike, y: ArrayLike, values: ArrayLike, *, name: str) -> None:
+    """Values on a grid, with a row for each y, beside a colour bar."""
+    mesh = ax.pcolormesh(*map(np.asarray, (x, y, values)), cmap="viridis")
+    ax.figure.colorbar(mesh, ax=ax, label=literal(name))
+
+
 def width_limit(
     ax: Axes,
     widths: ArrayLike,

@@ -19,7 +19,7 @@ Function: TypeAlias = Callable[[jax.Array, Any], jax.Array]
 
 INDEFINITE = (
     "The kernel is not positive semi-definite on these inputs, by more than rounding explains. "
-    "Check the kernel, or compute it in float64."
+    "Check the kernel, or compute it in float64. If it has sampled layers, add samples or noise."
 )
 ROUNDED_AWAY = (
     "The targets vary in ways that rounding has erased from the kernel matrix. If the kernel is "

@@ -22,7 +22,7 @@ def arcsine(x: jax.Array, margin: jax.Array) -> jax.Array:
     small = margin > 0.5
     square = jnp.where(small, x * x, 0.5 * margin)
     root = jnp.where(small, jnp.abs(x), jnp.sqrt(0.5 * margin))
-    angle = root + root * square * _evaluate(_coefficients(x.dtype), square)
+    angle = root + root * square * estrin(_coefficients(x.dtype), square)
     angle = jnp.where(small, angle, math.pi / 2 - 2 * angle)
     # The barrier makes XLA store the angle once, not recompute it in each loop that uses it.
     return jax.lax.optimization_barrier(jnp.where(x < 0, -angle, angle))
@@ -44,7 +44,7 @@ def _coefficients(dtype: np.dtype) -> list[float]:
     return short.convert(kind=Polynomial).coef.tolist()
 
 
-def _evaluate(coefficients: list[float], x: jax.Array) -> jax.Array:
+def estrin(coefficients: list, x: jax.Array) -> jax.Array:
     """Estrin's scheme, whose chains of dependent operations are shorter than Horner's."""
     terms: list = list(coefficients)
     while len(terms) > 1:

@@ -1,0 +1,169 @@
+"""How variances and correlations settle with depth. Schoenholz et al. 2017, arXiv:1611.01232."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.optimize
+from jax.typing import ArrayLike
+
+from nnkernels.checks import as_scale, error_if, require_finite
+from nnkernels.layers.activations.base import ActivationLayer
+
+# Fixed points are looked for here. Beyond its ends, a variance counts as 0 or as infinite.
+VARIANCES = np.geomspace(1e-12, 1e12, 241)
+FLAT = 1e-9  # a relative change below this is no change
+
+
+@dataclass(frozen=True)
+class SignalPropagation:
+    """A deep stack of Dense(w_std, b_std) and `activation`, seen just before each activation.
+
+    >>> import nnkernels as nk
+    >>> round(nk.SignalPropagation(nk.Tanh(), 1.76095**0.5, 0.05**0.5).fixed_variance, 4)
+    0.57
+    """
+
+    activation: ActivationLayer
+    w_std: float
+    b_std: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.activation, ActivationLayer):
+            raise TypeError(f"activation must be a layer such as Tanh(), not {self.activation!r}.")
+        as_scale(self.w_std, "w_std", positive=True)
+        as_scale(self.b_std, "b_std")
+
+    def variance_map(self, variance: ArrayLike) -> jax.Array:
+        """q -> w_std² E[φ(u)²] + b_std²."""
+        variance = error_if(
+            variance, ~(np.asarray(variance) >= 0).all(), "A variance is at least 0."
+        )
+        return require_finite(self._maps(variance, 1.0)[0])
+
+    def correlation_map(self, correlation: ArrayLike, variance: float | None = None) -> jax.Array:
+        """The next correlation of two inputs with this variance: by default, the fixed one."""
+        if not (np.abs(np.asarray(correlation)) <= 1).all():
+            raise ValueError("A correlation lies between -1 and 1.")
+        variance = self._settled if variance is None else variance
+        return self._maps(variance, correlation)[0] / self.variance_map(variance)
+
+    @functools.cached_property
+    def fixed_variance(self) -> float:
+        """Where a variance of 1 ends up. It may be 0 or infinite."""
+        growth = float(self.variance_map(1.0)) - 1
+        if abs(growth) < FLAT:
+            return 1.0
+        start = 1.0
+        for end in VARIANCES[VARIANCES > 1] if growth > 0 else VARIANCES[VARIANCES < 1][::-1]:
+            if end > getattr(self.activation, "max_variance", math.inf):
+                raise ValueError(
+                    f"The variance passes {end:.3g}, where the activation is unresolved."
+                )
+            after = float(self._maps(end, 1.0)[0])
+            if not math.isfinite(after):
+                break
+            if (after - end) * growth < 0:
+                return scipy.optimize.brentq(
+                    lambda q: self.variance_map(q) / q - 1, start, end, xtol=1e-30
+                )
+            start = end
+        return math.inf if growth > 0 else 0.0
+
+    @functools.cached_property
+    def chi(self) -> float:
+        """w_std² E[φ'(u)²] at the fixed variance. Below 1 is order, and above is chaos."""
+        if (
+            abs(self._map_slope(0.0) - self._maps(self._settled, 0.0)[1])
+            > 1e-6 * self._map_slope(0.0)
+            > 0
+        ):
+            return math.inf  # φ jumps, which its derivative does not show
+        return float(require_finite(self._maps(self._settled, 1.0)[1]))
+
+    @functools.cached_property
+    def fixed_correlation(self) -> float:
+        """Where the correlation of two different inputs ends up."""
+        correlations = np.r_[0, 1 - np.geomspace(0.9, 1e-7, 100)]
+        gaps = np.asarray(self.correlation_map(correlations)) - correlations
+        if not (falling := gaps < -FLAT * (1 - correlations) - 1e-14).any():
+            return 1.0
+        if gaps[0] <= FLAT:
+            return 0.0
+        return scipy.optimize.brentq(
+            lambda c: self.correlation_map(c) - c, 0, correlations[falling][0]
+        )
+
+    @property
+    def variance_depth(self) -> float:
+        """The number of layers over which a variance's distance from the fixed one falls by e."""
+        return _depth(jax.jacfwd(lambda q: self._maps(q, 1.0)[0])(self._settled))
+
+    @property
+    def correlation_depth(self) -> float:
+        """The same for correlations. It diverges on the edge of chaos."""
+        slope = self.chi if self.fixed_correlation == 1 else self._map_slope(self.fixed_correlation)
+        return _depth(slope * self._settled / self.variance_map(self._settled))
+
+    @property
+    def _settled(self) -> float:
+        return float(np.clip(self.fixed_variance, VARIANCES[0], VARIANCES[-1]))
+
+    def _map_slope(self, correlation: float) -> jax.Array:
+        """The slope of the next covariance in this one."""
+        return jax.jacfwd(lambda c: self._maps(self._settled, c)[0])(correlation) / self._settled
+
+    def _maps(self, variance: ArrayLike, correlation: ArrayLike) -> tuple[jax.Array, jax.Array]:
+        return _maps(
+            self.activation,
+            self.w_std**2,
+            self.b_std**2,
+            jnp.asarray(correlation, float),
+            jnp.asarray(variance, float),
+        )
+
+
+def critical_w_std(activation: ActivationLayer, b_std: float = 0.0) -> float:
+    """The w_std at which χ = 1: the edge of chaos.
+
+    >>> import nnkernels as nk
+    >>> round(nk.critical_w_std(nk.Relu()) ** 2, 6)
+    2.0
+    """
+
+    def excess(w_std: float) -> float:
+        return SignalPropagation(activation, w_std, b_std).chi - 1
+
+    for low, high in zip(2.0 ** np.arange(-8, 8), 2.0 ** np.arange(-7, 9), strict=True):
+        if excess(high) >= 0 > excess(low):
+            w_std = scipy.optimize.brentq(excess, low, high)
+            if abs(excess(w_std)) < 1e-4:
+                return w_std
+            break
+    raise ValueError(
+        f"{type(activation).__name__} has no edge of chaos at b_std = {b_std}: χ jumps past 1, or "
+        "never reaches it."
+    )
+
+
+@jax.jit
+def _maps(
+    activation: ActivationLayer,
+    w_var: float,
+    b_var: float,
+    correlation: jax.Array,
+    variance: ArrayLike,
+) -> tuple[jax.Array, jax.Array]:
+    """The next covariance, and its slope in this one."""
+    variance, cov = jnp.broadcast_arrays(1.0 * jnp.asarray(variance), variance * correlation)
+    own = activation.statistics(variance)
+    product, slope = activation.dual(cov, own, own)
+    return w_var * product + b_var, w_var * slope
+
+
+def _depth(slope: ArrayLike) -> float:
+    size = abs(float(np.asarray(slope)))
+    return math.inf if size > 1 - FLAT else -1 / math.log(size) if size else 0.0

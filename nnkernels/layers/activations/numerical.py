@@ -1,0 +1,148 @@
+"""Activations that are given as a function, or as a formula for their kernel."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from nnkernels.checks import as_scale
+from nnkernels.layers.activations.base import ActivationLayer, Pair, clipped, with_slope
+from nnkernels.layers.activations.mixture import Mixture
+from nnkernels.layers.activations.series import Series, expand
+from nnkernels.layers.signal import ArchitectureError
+
+Function = Callable[[jax.Array], jax.Array]
+SAMPLED_POINTS = 4096  # `fn` always gets this many, so that it is compiled once
+
+
+class Activation(ActivationLayer):
+    """Any elementwise JAX function, approximated by one whose kernels have a closed form.
+
+    `error` bounds the error of E[φφ] and of E[φ'φ'], relative to their values on the diagonal. It
+    holds up to `max_variance`, which is infinite for sigmoids, smooth rectifiers and polynomials.
+    A function that cannot be brought within `tolerance` is refused.
+
+    >>> Activation(jax.nn.mish).error < 1e-6
+    True
+    """
+
+    fn: Function = eqx.field(static=True)
+    form: Mixture | Series = eqx.field(static=True)
+    is_odd: bool = eqx.field(static=True)
+
+    def __init__(self, fn: Function, *, tolerance: float = 1e-6):
+        if not callable(fn):
+            raise TypeError(f"Activation needs a function, such as jnp.tanh, not {fn!r}.")
+        self.fn = fn
+        self.form, self.is_odd = _resolve(fn, as_scale(tolerance, "tolerance", positive=True))
+
+    @property
+    def error(self) -> float:
+        return self.form.error
+
+    @property
+    def max_variance(self) -> float:
+        return self.form.max_variance
+
+    @property
+    def zero_mean(self) -> bool:
+        return self.is_odd
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return self.fn(x)
+
+    def statistics(self, var: jax.Array) -> Any:
+        return self.form.statistics(var)
+
+    def dual(self, cov: jax.Array, first: Any, second: Any) -> Pair:
+        return self.form.dual(cov, first, second)
+
+
+class Tanh(Activation):
+    def __init__(self) -> None:
+        super().__init__(jnp.tanh)
+
+
+class Sigmoid(Activation):
+    def __init__(self) -> None:
+        super().__init__(jax.nn.sigmoid)
+
+
+class Silu(Activation):
+    def __init__(self) -> None:
+        super().__init__(jax.nn.silu)
+
+
+class Softplus(Activation):
+    def __init__(self) -> None:
+        super().__init__(jax.nn.softplus)
+
+
+class Elu(Activation):
+    def __init__(self) -> None:
+        super().__init__(jax.nn.elu)
+
+
+class DualActivation(ActivationLayer):
+    """The activation for which E[φφ] = `nngp(cov, var1, var2)`. E[φ'φ'] is its derivative in `cov`.
+
+    `nngp` must broadcast its arguments. `fn` is φ itself, which only finite networks need.
+    """
+
+    nngp: Callable[[jax.Array, jax.Array, jax.Array], jax.Array] = eqx.field(static=True)
+    fn: Function | None = eqx.field(static=True, default=None)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        if self.fn is None:
+            raise ArchitectureError(
+                "a finite network needs the function: DualActivation(nngp, fn)."
+            )
+        return self.fn(x)
+
+    def dual(self, cov: jax.Array, first: jax.Array, second: jax.Array) -> Pair:
+        cov = clipped(cov, jnp.sqrt(jax.lax.stop_gradient(first * second)))
+        return with_slope(lambda c: self.nngp(c, first, second).astype(c.dtype), cov)
+
+
+@functools.lru_cache(maxsize=128)
+def _resolve(fn: Function, tolerance: float) -> tuple[Mixture | Series, bool]:
+    """The form that resolves `fn`, and whether `fn` is odd."""
+    from nnkernels.layers.activations.fitting import fit  # SciPy's optimisers are slow to import
+
+    # The fit's matrices are so small that BLAS threads only get in each other's way.
+    with jax.enable_x64(True), jax.core.eval_context(), threadpool_limits(1):
+        sample = _sampler(fn)
+        x = np.geomspace(1e-3, 30, 50)
+        odd = np.allclose(sample(x)[0], -sample(-x)[0], rtol=1e-12, atol=0)
+        form = fit(sample, tolerance) or expand(fn, sample, tolerance)
+    if form.max_variance < 1:
+        raise ValueError(
+            f"Activation cannot resolve {getattr(fn, '__name__', fn)} to {tolerance:g}. It may "
+            "jump, have a kink away from 0, or not be finite. Smooth it, raise `tolerance`, or "
+            "give its kernel to DualActivation."
+        )
+    return form, odd
+
+
+def _sampler(fn: Function) -> Callable[[np.ndarray], np.ndarray]:
+    """x -> φ(x) and φ'(x), in NumPy."""
+    both = jax.jit(lambda x: jnp.stack(jax.jvp(lambda x: 1.0 * fn(x), (x,), (jnp.ones_like(x),))))
+
+    def sample(x: np.ndarray) -> np.ndarray:
+        return np.asarray(both(np.resize(x, SAMPLED_POINTS)))[..., : len(x)]
+
+    x = np.linspace(-1, 2, 7)
+    try:
+        shape = jax.eval_shape(lambda x: fn(x), np.zeros(SAMPLED_POINTS)).shape
+    except jax.errors.JAXTypeError:
+        raise TypeError("Activation needs a function written in jax.numpy.") from None
+    if shape != (SAMPLED_POINTS,) or not np.allclose(
+        sample(x)[:, :2], sample(x[:2]), equal_nan=True
+    ):
+        raise ValueError("Activation needs a function that acts on each entry alone.")
+    return sample
