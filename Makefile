@@ -4,13 +4,16 @@ PYTHON ?= $(shell for p in $(CANDIDATES); do $$p -c '' 2>/dev/null && echo $$p &
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-all lint bench
 
 demo: $(VENV)/installed
 	$(BIN)/nnkernels compare
 
 test: $(VENV)/installed-dev .peer/installed
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 -q
+
+test-all: $(VENV)/installed-dev .peer/installed
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 -q -m ''
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks import measure
 from benchmarks.measure import isolated
-from benchmarks.workloads import HEADLINE, OTHERS, WORKLOADS
+from benchmarks.workloads import FAMILIES, HEADLINE, OTHERS, WORKLOADS
 from nnkernels.progress import CORES
 
 AGREEMENT = {"float32": 1e-4, "float64": 1e-10}
@@ -29,8 +29,9 @@ def speed_rows(name: str) -> Iterator[Row]:
     for dtype, rival, target in zip(AGREEMENT, rivals, workload.targets or (0, 0), strict=True):
         size = (name, dtype, workload.n, workload.n)
         ours, jitted = isolated(measure.ours, *size), isolated(measure.ours, *size, True)
-        gap = np.abs(ours.corner / peer["float64"].corner - 1).max()
-        if not gap < AGREEMENT[dtype]:
+        theirs = peer["float64"].corner
+        gap = (np.abs(ours.corner - theirs).max((1, 2)) / np.abs(theirs).max((1, 2))).max()
+        if not gap < max(AGREEMENT[dtype], workload.tolerance):
             sys.exit(f"{name} in {dtype} differs from neural-tangents by {gap:.1e}.")
         speed_up, under_jit = rival / ours.per_entry, jitted.per_entry / ours.per_entry
         yield (
@@ -77,18 +78,17 @@ def print_table(header: Row, rows: Iterable[Row]) -> None:
 
 
 def main(*parts: str) -> None:
-    """Time the named workloads; `others`, the untuned ones; and `limits`, odd sizes and memory.
+    """Time workloads by name or by group: `headline`, `families` of layers, or untuned `others`.
 
-    By default: the headline workloads, and the limits.
+    `limits` times odd sizes and measures memory. The default is all but `others`.
     """
-    parts = parts or (*HEADLINE, "limits")
-    if unknown := set(parts) - {*WORKLOADS, "others", "limits"}:
-        sys.exit(
-            f"Unknown: {', '.join(unknown)}. Choose from {', '.join(WORKLOADS)}, others, limits."
-        )
+    parts = parts or ("headline", "families", "limits")
+    groups = {"headline": HEADLINE, "families": FAMILIES, "others": OTHERS}
+    if unknown := set(parts) - set(choices := [*groups, "limits", *WORKLOADS]):
+        sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join(choices)}.")
     device = jax.devices()[0].device_kind
     print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {CORES} cores")
-    names = [name for name in WORKLOADS if name in parts or ("others" in parts and name in OTHERS)]
+    names = [name for part in parts if part != "limits" for name in groups.get(part, [part])]
     if names:
         header: Row = ("workload", "type", "peer", "ours", "speed-up", "target", "first call")
         header += ("compiling", "under jit", "peak", "difference")

@@ -1,12 +1,12 @@
 """The networks that are timed. Each computes both kernels between two standard normal sets."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import nnkernels as nk
 
-SCALES = {"w_std": 1.4, "b_std": 0.1}
+SCALES: dict[str, Any] = {"w_std": 1.4, "b_std": 0.1}
 IMAGE = (32, 32, 3)
 
 
@@ -18,13 +18,21 @@ class Workload(NamedTuple):
     n: int
     batches: tuple[int, ...]
     targets: tuple[float, float] | None = None  # speed-ups in float32 and float64
+    kind: str = "array"  # or "masked", or "graphs"
+    tolerance: float = 0  # if the peer is less accurate than its rounding
 
-    def inputs(self, n1: int, n2: int, dtype: str) -> list[np.ndarray]:
+    def inputs(self, n1: int, n2: int, dtype: str) -> list[Any]:
         """The same leading rows, whatever the sizes are."""
-        return [
-            np.random.default_rng(seed).standard_normal((n, *self.example)).astype(dtype)
-            for seed, n in enumerate((n1, n2))
-        ]
+        return [self._draw(seed, n, dtype) for seed, n in enumerate((n1, n2))]
+
+    def _draw(self, seed: int, n: int, dtype: str) -> Any:
+        values = np.random.default_rng(seed).standard_normal((n, *self.example)).astype(dtype)
+        size, uniform = self.example[0], np.random.default_rng(seed + 2).uniform
+        if self.kind == "masked":
+            return nk.Masked(values, np.arange(size) < uniform(size / 2, size, (n, 1)))
+        if self.kind == "graphs":
+            return nk.Graphs(values, (uniform(size=(n, size, size)) < 0.15).astype(dtype))
+        return values
 
 
 def conv(*window: int, strides: int = 1, padding: str = "SAME") -> nk.Layer:
@@ -61,4 +69,43 @@ OTHERS = {
     "volume": Workload(network(*[conv(3, 3, 3), RELU] * 4, FLATTEN), (12, 12, 12, 2), 100, (8, 32)),
 }
 
-WORKLOADS = HEADLINE | OTHERS
+TWICE, SMALL_IMAGE, SEQUENCE = (2, 2), (16, 16, 3), (32, 16)
+
+
+def family(
+    layers: list[nk.Layer], example: tuple[int, ...], n: int, *batches: int, **more: Any
+) -> Workload:
+    return Workload(network(*layers), example, n, batches, TWICE, **more)
+
+
+def with_activation(activation: nk.Layer) -> Workload:
+    return family([DENSE, activation] * 6, (20,), 3000, 300, 1500)
+
+
+TANH = [DENSE, nk.Tanh()] * 3
+LOCAL = [nk.ConvLocal((3, 3), **SCALES), RELU] * 4
+UPSAMPLE = [nk.ConvTranspose((3, 3), strides=2, **SCALES), RELU] * 2
+NORMALISED = [conv(3, 3), nk.LayerNorm(), RELU, nk.Dropout(0.9)] * 4
+GATED = [nk.Product(nk.Sequential(DENSE, ERF), DENSE), nk.Concat(BLOCK, DENSE)] * 2
+RESIZED = [BLOCK, BLOCK, nk.ImageResize((11, 11)), BLOCK, nk.SumPool((2, 2)), nk.GlobalSumPool()]
+ATTENDING = [DENSE, RELU, nk.Attention(**SCALES), RELU] * 2
+
+FAMILIES = {
+    "tanh": Workload(network(*TANH), (784,), 1500, (32, 100), (2, 20), tolerance=2e-3),
+    "rectifiers": with_activation(nk.LeakyRelu(0.1)),
+    "gelu": with_activation(nk.Gelu()),
+    "sines": with_activation(nk.Sin(phase=0.3)),
+    "polynomials": with_activation(nk.Polynomial([0.1, 0.5, 0.05])),
+    "conv-local": family([*LOCAL, MEAN], SMALL_IMAGE, 64, 2, 8),
+    "conv-transpose": family([*UPSAMPLE, FLATTEN], (8, 8, 3), 200, 16, 64),
+    "normalisation": family([*NORMALISED, FLATTEN], SMALL_IMAGE, 300, 16, 64),
+    "branches": family([*GATED, FLATTEN], SMALL_IMAGE, 300, 16, 64),
+    "resize": family(RESIZED, SMALL_IMAGE, 32, 2, 8),
+    "attention": family([*ATTENDING, MEAN], SEQUENCE, 128, 16, 64),
+    "graphs": family(
+        [DENSE, *[nk.Aggregate(), RELU, DENSE] * 3, MEAN], SEQUENCE, 128, 16, 64, kind="graphs"
+    ),
+    "masks": family([*[conv(3), RELU] * 4, MEAN], SEQUENCE, 128, 16, 64, kind="masked"),
+}
+
+WORKLOADS = HEADLINE | FAMILIES | OTHERS

@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nnkernels as nk
-from nnkernels.layers.arcsine import arcsine
+from nnkernels.layers.activations.arcsine import arcsine
 from nnkernels.limit import jobs
 from tests.architectures import OPENING, RELU1, RandomNetwork, mlp, normal
 

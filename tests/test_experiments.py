@@ -51,10 +51,26 @@ def test_infinite_ensemble(run):
 @pytest.mark.usefixtures("real_data")
 def test_lee2018(run):
     results, published = run("lee2018")
-    paper = {(row["data"], row["n"]): row["accuracy"] for row in published}
-    assert len(results) == 3
-    for row in results:  # on a tenth of the test set
-        assert abs(row["accuracy"] - paper[row["data"], row["n"]]) < 4 * row["stderr"]
+    paper = {(row["activation"], row["data"], row["n"]): row["accuracy"] for row in published}
+    assert len(results) == 6
+    for row in results:  # on a small part of the test set
+        gap = row["accuracy"] - paper[row["activation"], row["data"], row["n"]]
+        assert abs(gap) < 4 * row["stderr"]
+
+
+def test_edge_of_chaos(run):
+    results, reference = run("edge_of_chaos")
+    assert_allclose(results["critical_w_var"], reference["critical_w_var"], atol=2e-5)
+
+
+@pytest.mark.usefixtures("real_data")
+def test_graphs(run):
+    results, published = run("graphs")
+    assert_allclose(
+        results["cora"]["first_variance"], published["cora"]["first_variance"], atol=1e-4
+    )
+    assert_allclose(results["cora"]["test"], published["cora"]["test"], atol=0.01)
+    assert np.mean(results["mutag"]["nested"]) > 0.75
 
 
 def test_compare(tmp_path):

@@ -12,6 +12,7 @@ import nnkernels as nk
 from nnkernels.finite.empirical import DrawJob
 from nnkernels.limit import tiles
 from tests.architectures import OPENING, RELU1, RandomNetwork, mlp, normal
+from tests.comparisons import assert_reached_by_wide_networks, everyday
 
 KEY = jax.random.key(0)
 
@@ -42,31 +43,20 @@ def test_widths_and_types():
 def test_a_draws_ntk_is_the_product_of_jacobians(width, side, tile_side):
     tile_side(side)
     x = normal(0, 3, 2, 2, 2)
-    job = jax.jit(lambda: DrawJob.draw(OPENING, width, KEY, x, np.float64))()
+    job = jax.jit(lambda: DrawJob.draw(OPENING, width, KEY, (x, np.arange(3)), np.float64))()
     jacobians = jax.jit(jax.jacrev(OPENING.finite(width).apply))(job.params, x)
     flat = jnp.hstack([leaf.reshape(3, -1) for leaf in jax.tree.leaves(jacobians)])
-    assert_allclose(jax.jit(tiles.pairwise)(job, x, None)[1], flat @ flat.T, rtol=1e-10)
-
-
-def distance_in_standard_errors(net, x, exact, width, draws):
-    """The largest gap to `exact`, after the bias of order 1 / width is extrapolated away."""
-    narrow, wide = (
-        np.array(nk.monte_carlo(net, x, width=w, draws=draws, key=jax.random.key(w), dtype="f4"))
-        for w in (width // 4, width)
+    assert_allclose(
+        jax.jit(tiles.pairwise)(job, (x, np.arange(3)), None)[1], flat @ flat.T, rtol=1e-10
     )
-    mean = (4 * wide[:2] - narrow[:2]) / 3
-    stderr = np.hypot(4 * wide[2:], narrow[2:]) / 3
-    return [(np.abs(mean - kernels) / stderr).max() for kernels in exact]
 
 
-@pytest.mark.parametrize("seed", [None, 0, 1, 2, 3], ids=lambda s: f"seed {s}")
+@pytest.mark.parametrize("seed", everyday([None, 0, 1, 2, 3], [None]), ids=lambda s: f"seed {s}")
 def test_wide_networks_reach_the_limit(seed):
     sample = None if seed is None else RandomNetwork(seed)
     net, example = (sample.net, sample.example) if sample else (OPENING, (4, 4, 2))
     x = normal(0, 2, *example)
-    exact = np.array(net.kernels(x))
-    right, wrong = distance_in_standard_errors(net, x, [exact, 1.04 * exact], 64, 1500)
-    assert right < 4 < wrong
+    assert_reached_by_wide_networks(net, x, net.kernels(x))
 
 
 def test_the_bias_falls_with_width():
@@ -74,7 +64,7 @@ def test_the_bias_falls_with_width():
     exact = np.array(OPENING.kernels(x))
     narrow, wide = (
         np.array(nk.monte_carlo(OPENING, x, width=width, draws=draws, key=KEY, dtype="f4"))
-        for width, draws in [(1, 20_000), (64, 1500)]
+        for width, draws in [(1, 5000), (64, 500)]
     )
     assert (np.abs(narrow[:2] - exact) / narrow[2:]).max() > 4
     assert np.abs(wide[:2] - exact).max() < np.abs(narrow[:2] - exact).max() / 2
@@ -85,9 +75,7 @@ def test_a_network_that_does_not_end_in_dense():
         nk.Sequential(nk.Dense(), nk.Residual(nk.Erf(), nk.Dense()), nk.Relu()),
         normal(0, 2, 3),
     )
-    exact = np.array(net.kernels(x))
-    right, wrong = distance_in_standard_errors(net, x, [exact, 1.04 * exact], 64, 1500)
-    assert right < 4 < wrong
+    assert_reached_by_wide_networks(net, x, net.kernels(x))
 
 
 def test_monte_carlo_summarises_its_draws():

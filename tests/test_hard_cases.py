@@ -137,7 +137,7 @@ def test_a_pool_larger_than_the_image():
         ([nk.Dense(), nk.Residual(nk.Relu())], "not independent"),
         ([nk.Dense(), nk.Residual(nk.Residual(nk.Dense()))], "not independent"),
         ([nk.Dense(), nk.Relu(), nk.Residual(nk.Dense(), nk.Relu())], "mean other than zero"),
-        ([nk.Residual(nk.Dense())], "carries the network's input"),
+        ([nk.Concat(nk.Identity(), nk.Dense())], "carries the network's input"),
         ([nk.Dense(), nk.Relu(), nk.Relu()], r"Layer 2 \(Relu\).*Insert a Dense"),
         ([nk.Dense(), nk.Relu(), nk.Residual(nk.Dense()), nk.Relu()], "not Gaussian"),
     ],

@@ -5,17 +5,8 @@ import numpy as np
 import pytest
 
 import nnkernels as nk
-from benchmarks import peer
 from tests.architectures import RandomNetwork, mlp, normal
-
-
-def expected(net, x1, x2):
-    return jax.jit(lambda a, b: tuple(peer.kernel_fn(net)(a, b, ("nngp", "ntk"))))(x1, x2)
-
-
-def assert_close(ours, theirs, tolerance=1e-10):
-    for a, b in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(a, b, rtol=0, atol=tolerance * np.abs(b).max())
+from tests.comparisons import assert_close, everyday, expected
 
 
 def check_random_network(seed):
@@ -24,12 +15,12 @@ def check_random_network(seed):
     assert_close(sample.net.kernels(x1, x2), expected(sample.net, x1, x2))
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", everyday(range(12), range(8)))
 def test_random_architectures(seed):
     check_random_network(seed)
 
 
-@pytest.mark.parametrize("seed", [seed for seed in range(12, 28) if seed % 4])
+@pytest.mark.parametrize("seed", everyday([seed for seed in range(12, 28) if seed % 4], range(20)))
 def test_random_architectures_in_bands(seed, banded):
     check_random_network(seed)
 

@@ -1,0 +1,155 @@
+"""Activations against quadrature, at small and large variances."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import nnkernels as nk
+from tests.architectures import normal
+from tests.catalogue import activations
+from tests.comparisons import everyday
+
+ACTIVATIONS = activations()
+CORRELATIONS = np.array([1, 0.9999, 0.9, 0.2, -0.7, -1])
+
+
+@functools.cache
+def graded_rule(cuts, order=10):
+    """Gauss-Legendre on panels that shrink geometrically towards 0, for the interval (0, 1)."""
+    edges = np.r_[0, np.geomspace(1e-5, 0.25, cuts), 0.4, 0.55, 0.7, 0.85, 1]
+    nodes, weights = np.polynomial.legendre.leggauss(order)
+    half = np.diff(edges)[:, None] / 2
+    return (edges[:-1, None] + half * (nodes + 1)).ravel(), (half * weights).ravel()
+
+
+def quadrature(activation, var1, var2, correlation):
+    """Both expectations in polar coordinates, with the angle cut wherever u or v changes sign."""
+    nodes, weights = graded_rule(16)
+    theta = np.arccos(correlation)
+    arcs = [(0, theta), (theta, np.pi), (np.pi, np.pi + theta), (np.pi + theta, 2 * np.pi)]
+    angles = np.concatenate(
+        [np.r_[a + (b - a) * nodes / 2, b - (b - a) * nodes / 2] for a, b in arcs]
+    )
+    shares = np.concatenate([np.tile((b - a) * weights / 2, 2) for a, b in arcs]) / (2 * np.pi)
+    radii = 12 * nodes[:, None]
+    mass = 12 * weights[:, None] * radii * np.exp(-(radii**2) / 2) * shares
+    u, v = np.sqrt(var1) * radii * np.sin(angles), np.sqrt(var2) * radii * np.sin(angles - theta)
+    first, second = (np.array(jax.jvp(activation, (x,), (np.ones_like(x),))) for x in (u, v))
+    return (mass * first * second).sum((1, 2))
+
+
+def relative_error(activation, var1, var2):
+    own1, own2 = (activation.statistics(jnp.full(len(CORRELATIONS), var)) for var in (var1, var2))
+    ours = np.transpose(
+        activation.dual(jnp.asarray(CORRELATIONS * np.sqrt(var1 * var2)), own1, own2)
+    )
+    truth = np.array([quadrature(activation, var1, var2, c) for c in CORRELATIONS])
+    scale = np.sqrt(quadrature(activation, var1, var1, 1) * quadrature(activation, var2, var2, 1))
+    return (np.abs(ours - truth) / scale).max()
+
+
+@pytest.mark.parametrize("name", ["Tanh", "Sigmoid", "Silu", "Softplus", "Elu", "Gelu"])
+def test_accuracy_at_all_variances(name):
+    activation = ACTIVATIONS[name]()
+    pairs = [(1e-3, 1e-3), (0.1, 1.0), (1e-3, 1e3), (10.0, 30.0), (1e3, 1e3)]
+    error = max(relative_error(activation, *pair) for pair in pairs)
+    assert error <= getattr(activation, "error", 1e-10) <= 1e-6
+
+
+@pytest.mark.parametrize(
+    "fn", [lambda x: x**3 - x, jax.nn.relu, lambda x: x * x + jnp.tanh(x + 0.5), jax.lax.sin]
+)
+def test_any_function(fn):
+    assert relative_error(nk.Activation(fn), 0.3, 2.0) < 1e-6
+
+
+@pytest.mark.parametrize("fn", [jnp.sign, jax.nn.hard_tanh, jnp.log])
+def test_a_function_that_cannot_be_resolved_is_refused(fn):
+    with pytest.raises(ValueError, match="cannot resolve"):
+        nk.Activation(fn)
+
+
+def test_a_function_that_mixes_entries_is_refused():
+    with pytest.raises(ValueError, match="each entry alone"):
+        nk.Activation(jax.nn.softmax)
+
+
+def test_a_series_refuses_variances_beyond_its_range():
+    activation = ACTIVATIONS["Series"]()
+    with pytest.raises(Exception, match="resolved only up to a variance"):
+        nk.Sequential(nk.Dense(), activation).kernels([[2 * activation.max_variance**0.5]])
+
+
+@pytest.mark.parametrize(
+    "name", everyday(ACTIVATIONS, ["Step", "Gelu", "Gabor", "Cos", "Silu", "Series"])
+)
+def test_zero_and_repeated_rows(name):
+    """The kernels are φ(0)² at zero, a copy changes nothing, and all gradients are finite."""
+    activation = ACTIVATIONS[name]()
+    x = jnp.asarray(np.r_[np.zeros((1, 3)), normal(0, 1, 3), normal(0, 1, 3), -normal(0, 1, 3)])
+
+    @jax.jit
+    @functools.partial(jax.grad, argnums=(0, 1), has_aux=True)
+    def slopes(net, x):
+        kernels = jnp.array(net.kernels(x))
+        return kernels.sum(), kernels
+
+    gradients, kernels = slopes(nk.Sequential(nk.Dense(), activation), x)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
+    assert_allclose(kernels[0, 0, 0], activation(jnp.zeros(1))[0] ** 2, atol=1e-12)
+    assert_allclose(kernels[:, 1, 2], kernels[:, 1, 1], rtol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["Tanh", "Silu", "Gelu", "Gabor", "Rbf", "Gaussian"])
+def test_float32_at_extreme_variances(name):
+    net = nk.Sequential(nk.Dense(), ACTIVATIONS[name]())
+    x = np.array([[1e-4, 0], [1, 2], [3e3, 1e3]])
+    single, double = (np.array(net.kernels(x, x, dtype=dtype)) for dtype in ("f4", "f8"))
+    scale = np.sqrt(np.einsum("kii,kjj->kij", double, double))
+    assert_allclose(single / scale, double / scale, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["Tanh", "Silu"])
+def test_the_series_for_distant_pairs_equals_the_sum_for_close_ones(name):
+    activation, cov = ACTIVATIONS[name](), jnp.array([0.5, -0.3, 0.0, 2.0])
+    own = activation.statistics(jnp.full(4, 2.0))
+    distant = jax.tree.map(lambda leaf: leaf[:3], own)
+    both = np.array(activation.dual(cov, own, own))
+    assert_allclose(activation.dual(cov[:3], distant, distant), both[:, :3], atol=1e-13)
+
+
+def test_signal_propagation_of_tanh_matches_a_deep_network():
+    theory = nk.SignalPropagation(nk.Tanh(), 2.0, 0.3)
+    history = nk.architectures.mlp(80, nk.Tanh(), w_std=2.0, b_std=0.3).layer_kernels(
+        normal(0, 2, 5)
+    )
+    nngp = np.asarray(history.nngp[1::2])
+    gaps = nngp[:, 0, 1] / nngp[:, 0, 0] - theory.fixed_correlation
+    assert theory.chi > 1
+    assert_allclose(nngp[-1, 0, 0], theory.fixed_variance)
+    assert_allclose(-1 / np.log(gaps[-1] / gaps[-2]), theory.correlation_depth, rtol=1e-3)
+    errors = nngp[:, 0, 0] - theory.fixed_variance
+    assert_allclose(-1 / np.log(errors[11] / errors[10]), theory.variance_depth, rtol=1e-3)
+
+
+def test_signal_propagation_of_relu():
+    ordered = nk.SignalPropagation(nk.Relu(), 1.0, 0.5)
+    found = (
+        ordered.fixed_variance,
+        ordered.chi,
+        ordered.fixed_correlation,
+        ordered.correlation_depth,
+    )
+    assert_allclose(found, [0.5, 0.5, 1, 1 / np.log(2)])
+    assert nk.SignalPropagation(nk.Relu(), 2.0).fixed_variance == np.inf
+    assert nk.SignalPropagation(nk.Relu(), 1.0).fixed_variance == 0
+
+
+def test_signal_propagation_of_sign_is_chaotic():
+    theory = nk.SignalPropagation(nk.Sign(), 1.0)
+    assert theory.chi == np.inf
+    assert_allclose(theory.correlation_depth, 1 / np.log(np.pi / 2))
