@@ -60,11 +60,11 @@ def test_wide_networks_reach_the_limit(seed):
 
 
 def test_the_bias_falls_with_width():
-    x = normal(0, 2, 4, 4, 2)
-    exact = np.array(OPENING.kernels(x))
+    """A saturating activation makes the bias large enough to measure in few draws."""
+    net, x = mlp(3, nk.Erf), normal(0, 2, 3)
+    exact = np.array(net.kernels(x))
     narrow, wide = (
-        np.array(nk.monte_carlo(OPENING, x, width=width, draws=draws, key=KEY, dtype="f4"))
-        for width, draws in [(1, 5000), (64, 500)]
+        np.array(nk.monte_carlo(net, x, width=width, draws=2000, key=KEY)) for width in (2, 32)
     )
     assert (np.abs(narrow[:2] - exact) / narrow[2:]).max() > 4
     assert np.abs(wide[:2] - exact).max() < np.abs(narrow[:2] - exact).max() / 2
