@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks import measure
 from benchmarks.measure import isolated
-from benchmarks.workloads import FAMILIES, HEADLINE, OTHERS, WORKLOADS
+from benchmarks.workloads import FAMILIES, HEADLINE, OTHERS, PEERLESS, WORKLOADS
 from nnkernels.progress import CORES
 
 AGREEMENT = {"float32": 1e-4, "float64": 1e-10}
@@ -53,6 +53,9 @@ def limit_rows() -> Iterator[Row]:
     for n1, n2 in [(97, 101), (100, 100), (128, 128)]:
         timing = isolated(measure.ours, "flat", "float64", n1, n2)
         yield f"flat, {n1} x {n2}: time per entry", duration(timing.per_entry)
+    for name, workload in PEERLESS.items():
+        timing = isolated(measure.ours, name, "float64", workload.n, workload.n)
+        yield f"{name}: time per entry", duration(timing.per_entry)
     for name, sizes in [("flat", (32, 128)), ("pooled", (2, 8))]:
         for n in sizes:
             peak = isolated(measure.peak_of_one_call, name, n, True)
@@ -80,11 +83,12 @@ def print_table(header: Row, rows: Iterable[Row]) -> None:
 def main(*parts: str) -> None:
     """Time workloads by name or by group: `headline`, `families` of layers, or untuned `others`.
 
-    `limits` times odd sizes and measures memory. The default is all but `others`.
+    `limits` times odd sizes and layers that the peer lacks, and measures memory. The default is
+    all but `others`.
     """
     parts = parts or ("headline", "families", "limits")
     groups = {"headline": HEADLINE, "families": FAMILIES, "others": OTHERS}
-    if unknown := set(parts) - set(choices := [*groups, "limits", *WORKLOADS]):
+    if unknown := set(parts) - set(choices := [*groups, "limits", *HEADLINE, *FAMILIES, *OTHERS]):
         sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join(choices)}.")
     device = jax.devices()[0].device_kind
     print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {CORES} cores")

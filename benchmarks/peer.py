@@ -86,6 +86,8 @@ def _activation(layer: Any, stax: Any) -> Any:
     match layer:
         case nk.ABRelu():
             return stax.ABRelu(layer.left, layer.right)
+        case nk.Gelu():
+            return stax.Gelu()
         case nk.SigmoidLike():
             return stax.Sigmoid_like()
         case nk.Erf():

@@ -108,4 +108,12 @@ FAMILIES = {
     "masks": family([*[conv(3), RELU] * 4, MEAN], SEQUENCE, 128, 16, 64, kind="masked"),
 }
 
-WORKLOADS = HEADLINE | FAMILIES | OTHERS
+# neural-tangents has none of these.
+PEERLESS = {
+    "rnn": Workload(network(nk.RNN(ERF, **SCALES)), SEQUENCE, 128, ()),
+    "gru": Workload(network(nk.GRU(**SCALES)), (8, 16), 8, ()),
+    "max-pool": Workload(network(BLOCK, nk.MaxPool((2, 2)), FLATTEN), (4, 4, 3), 8, ()),
+    "sampled-attention": Workload(network(nk.Attention(scaling="1/sqrt(d)"), MEAN), (8, 16), 8, ()),
+}
+
+WORKLOADS = HEADLINE | FAMILIES | OTHERS | PEERLESS

@@ -19,6 +19,7 @@ from .kernels.function import FunctionKernel as FunctionKernel
 from .kernels.network import NNGP as NNGP
 from .kernels.network import NTK as NTK
 from .kernels.stationary import RBF as RBF
+from .layers.across import AcrossExamples as AcrossExamples
 from .layers.activations.base import ActivationLayer as ActivationLayer
 from .layers.activations.exponentials import Cos as Cos
 from .layers.activations.exponentials import Exp as Exp

@@ -135,6 +135,13 @@ def as_training_set(x: Inputs, y: Any) -> tuple[Inputs, jax.Array]:
     return jax.tree.map(lambda leaf: leaf.copy(), x), jnp.array(y, resolve_dtype())
 
 
+def as_tokens(tokens: Any, vocabulary: int) -> Any:
+    if tokens.dtype.kind not in "iu":
+        raise ValueError(f"Embed needs integer token ids, not {tokens.dtype}.")
+    outside = ((tokens < 0) | (tokens >= vocabulary)).any()
+    return error_if(tokens, outside, f"Token ids must lie from 0 to {vocabulary - 1}.")
+
+
 def example_shape(x: Inputs) -> tuple[int, ...]:
     """The shape of one example, for kernels whose input is a single array."""
     if not hasattr(x, "shape"):

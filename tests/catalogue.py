@@ -41,6 +41,7 @@ def activations():
         "Erf": lambda: nk.Erf(1.2, 0.7, 0.3),
         "SigmoidLike": nk.SigmoidLike,
         "Gelu": nk.Gelu,
+        "Gelu approximate": lambda: nk.Gelu(approximate=True),
         "Sin": lambda: nk.Sin(1.2, 0.8, 0.3),
         "Cos": nk.Cos,
         "Rbf": lambda: nk.Rbf(0.4),
@@ -85,6 +86,14 @@ TRANSPOSED = [
     ]
 ]
 
+ACROSS = {
+    "LayerNorm": nk.LayerNorm((1, -1)),
+    "Concat": nk.Concat(nk.Identity(), DENSE, axis=1),
+    "ImageResize": nk.ImageResize((2, -1, -1)),
+    "Contract": nk.Contract("nhw,nm->mhw", 0.6 * normal(6, 3, 2)),
+    "Slice": nk.Slice([2, 0]),
+}
+
 # Layers that take images, and the inputs for them alone.
 ON_IMAGES = {
     "ConvLocal": (nk.ConvLocal((2, 3), b_std=0.4), True),
@@ -110,6 +119,10 @@ ON_IMAGES = {
     "PositionalEmbedding": (POSITIONS, False),
     "MaxPool": (S(DENSE, RELU, nk.MaxPool((2, 2), strides=1, padding="SAME")), False),
     "BatchNorm": (S(DENSE, nk.BatchNorm(), RELU), False),
+    **{
+        f"across {name}": (S(DENSE, nk.AcrossExamples(layer)), False)
+        for name, layer in ACROSS.items()
+    },
 }
 ON_SEQUENCES = {
     "Aggregate": (nk.Aggregate(), GRAPHS, True),
@@ -144,7 +157,15 @@ def cases():
         fixed[f"{name}, pooled"] = on_sequences(layer), x, peer
     found = {name: Case(lambda net=net: net, x, peer) for name, (net, x, peer) in fixed.items()}
     for name, make in activations().items():
-        exact = name not in ("Tanh", "Sigmoid", "Silu", "Softplus", "Elu", "Series")
+        exact = name not in (
+            "Tanh",
+            "Sigmoid",
+            "Silu",
+            "Softplus",
+            "Elu",
+            "Series",
+            "Gelu approximate",
+        )
         found[f"{name}, alone"] = Case(lambda make=make: S(DENSE, make(), DENSE), VECTORS, exact)
         found[f"{name}, pooled"] = Case(lambda make=make: pooled(make()), IMAGES, exact)
     return found

@@ -1,9 +1,11 @@
 """Every layer of the catalogue against neural-tangents and against wide finite networks."""
 
+import jax
 import pytest
 
 import nnkernels as nk
-from tests.catalogue import CONV, IMAGES, cases, pooled
+from benchmarks import peer
+from tests.catalogue import ACROSS, CONV, DENSE, IMAGES, cases, pooled
 from tests.comparisons import assert_close, assert_reached_by_wide_networks, everyday, expected
 
 CASES = cases()
@@ -35,8 +37,26 @@ def test_neural_tangents_behind_two_convolutions(layer, banded):
     assert_close(net.kernels(IMAGES[:2], IMAGES[2:]), expected(net, IMAGES[:2], IMAGES[2:]))
 
 
+@pytest.mark.parametrize("name", ["LayerNorm", "Concat", "ImageResize"])
+def test_neural_tangents_along_the_example_axis(name):
+    stax = peer.load("stax")
+    dense = stax.Dense(1, DENSE.w_std, DENSE.b_std)
+    theirs = {
+        "LayerNorm": [stax.LayerNorm((0, -1))],
+        "Concat": [stax.FanOut(2), stax.parallel(dense, dense), stax.FanInConcat(0)],
+        "ImageResize": [stax.ImageResize((2, -1, -1, -1), "linear")],
+    }[name]
+    ours = nk.Concat(DENSE, DENSE, axis=1) if name == "Concat" else ACROSS[name]
+    net = nk.Sequential(DENSE, nk.AcrossExamples(ours), nk.Erf(), nk.GlobalAvgPool(), DENSE)
+    kernel_fn = stax.serial(dense, *theirs, stax.Erf(), stax.GlobalAvgPool(), dense)[2]
+    reference = jax.jit(lambda x: tuple(kernel_fn(x, None, ("nngp", "ntk"))))
+    assert_close(net.batch_kernels(IMAGES), reference(IMAGES))
+    with pytest.raises(nk.ArchitectureError, match="batch_kernels"):
+        nk.NTK(net)(IMAGES)
+
+
 @pytest.mark.parametrize("name", everyday(CASES, QUICK_WITH_NETWORKS))
 def test_wide_networks(name, banded):
     net, x = CASES[name].make(), CASES[name].x[1:]
-    limit = net.batch_kernels(x) if "BatchNorm" in name else net.kernels(x)
+    limit = net.batch_kernels(x) if name.startswith(("BatchNorm", "across")) else net.kernels(x)
     assert_reached_by_wide_networks(net, x, limit)

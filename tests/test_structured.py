@@ -262,3 +262,9 @@ def test_monte_carlo_in_the_standard_parameterisation():
 def test_a_learning_rate_cannot_be_traced():
     with pytest.raises(TypeError, match="plain number"):
         jax.grad(lambda rate: nk.LearningRate(rate, DENSE).kernels([1.0]).ntk.sum())(1.0)
+
+
+def test_a_bad_token_id_is_an_error_under_jit():
+    kernel = nk.NTK(nk.Sequential(nk.Embed(4), nk.GlobalAvgPool(), nk.Dense()))
+    with pytest.raises(Exception, match="from 0 to 3"):
+        jax.block_until_ready(jax.jit(kernel.diag)(np.array([[1, 7]])))

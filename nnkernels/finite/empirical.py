@@ -71,7 +71,7 @@ class DrawJob(Job):
     @classmethod
     def draw(cls, net: Layer, width: int, key: jax.Array, x: Numbered, dtype: Any) -> "DrawJob":
         params_key, signs_key, dropout_key = jax.random.split(key, 3)
-        first = take_rows(x, slice(1))
+        first = x if find(net, "batchwise") else take_rows(x, slice(1))
         output, params = _model(net, width, dtype).init_with_output(params_key, first[0])
         require_flat(output.shape[1:-1], "A Monte Carlo estimate")
         require_memory(

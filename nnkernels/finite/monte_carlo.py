@@ -44,7 +44,7 @@ def kernel_draws(
     net, width, draws = as_network(net), as_count(width, "width"), as_count(draws, "draws")
     input_signal(net, x1, x2)  # checks the kind of input, and any token ids
     if x2 is not None and find(net, "batchwise"):
-        raise ArchitectureError("With BatchNorm, the kernels belong to one batch. Pass x2=None.")
+        raise ArchitectureError("Its examples interact, so the kernels need x2=None.")
     key, dtype = as_key(key), resolve_dtype(dtype)
     require_matrix_room(count_rows(x1), count_rows(x1 if x2 is None else x2), 10 * dtype.itemsize)
     x1, x2 = jax.device_put((x1, x2))

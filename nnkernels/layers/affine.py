@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import equinox as eqx
 import jax
 
-from nnkernels.checks import Scalar, as_choice, as_constant, as_count, as_scale, error_if
+from nnkernels.checks import Scalar, as_choice, as_constant, as_count, as_scale, as_tokens
 from nnkernels.layers.base import Layer, Scope
 from nnkernels.layers.masks import WindowMask
 from nnkernels.layers.scales import Scales
@@ -196,17 +196,11 @@ class Embed(WeightedLayer):
         super().__init__(w_std=w_std, width_factor=width_factor)
         self.vocabulary = as_count(vocabulary, "vocabulary")
 
-    def check(self, tokens: Any) -> Any:
-        if tokens.dtype.kind not in "iu":
-            raise ValueError(f"Embed needs integer token ids, not {tokens.dtype}.")
-        outside = ((tokens < 0) | (tokens >= self.vocabulary)).any()
-        return error_if(tokens, outside, f"Token ids must lie from 0 to {self.vocabulary - 1}.")
-
     def rule(self, signal: Signal) -> tuple[Steps, Signal]:
-        if not signal.tokens:
+        if not signal.vocabulary:
             raise ArchitectureError("it reads token ids, so it must come first.")
         return self._affine_rule(signal)
 
     def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:
-        ones = jax.nn.one_hot(self.check(x), self.vocabulary, dtype=scope.dtype)
+        ones = jax.nn.one_hot(as_tokens(x, self.vocabulary), self.vocabulary, dtype=scope.dtype)
         return self._affine(ones * self.vocabulary**0.5, scope, outputs, (self.vocabulary,))

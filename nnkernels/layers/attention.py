@@ -123,8 +123,7 @@ class _Context(eqx.Module):
     learning_rate: float = eqx.field(static=True)
 
     def mask(self, extras: Extras) -> jax.Array:
-        mask = mask_of_one(self.recipe, extras)
-        return jnp.ones(math.prod(self.shape), bool) if mask is None else mask
+        return mask_of_one(self.recipe, extras, math.prod(self.shape))
 
     def projected(
         self, kernels: Arrays, rows: jax.Array, columns: jax.Array
@@ -178,7 +177,7 @@ class _SampledHeads(Sampled):
     context: _Context
     heads: int = eqx.field(static=True)
 
-    def mask(self, extras: Extras) -> jax.Array:
+    def mask(self, extras: Extras, positions: int) -> jax.Array:
         return self.context.mask(extras)
 
     def features(self, joint: Arrays, masks: jax.Array, key: jax.Array) -> Arrays:

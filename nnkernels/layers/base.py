@@ -70,7 +70,7 @@ class Layer(eqx.Module):
         return evaluation.kernels(self, x1, x2, dtype)
 
     def batch_kernels(self, x: Inputs, *, dtype: DTypeLike | None = None) -> Any:
-        """Like `kernels(x)`, for a network with BatchNorm. The result holds for this batch only."""
+        """Like `kernels(x)`, for a network whose examples interact. It holds for this batch."""
         return evaluation.batch_kernels(self, x, dtype)
 
     def layer_kernels(

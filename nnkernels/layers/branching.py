@@ -53,6 +53,8 @@ class Fork(Layer):
     def rule(self, signal: Signal) -> tuple[Steps, Signal]:
         fork = replace(signal, independent=False)
         steps, ends = zip(*(chain(b.flattened(), fork) for b in self.branches), strict=True)
+        if len({end.examples for end in ends}) > 1:
+            raise ArchitectureError("its branches end with different numbers of examples.")
         step, merged = self.merge_rule(steps, ends)
         independent = signal.independent or all(end.independent for end in ends)
         return (step,), replace(
@@ -142,7 +144,8 @@ class Concat(Fork):
         axes = len(ends[0].shape) + 2
         if not -axes < self.axis < axes or self.axis == 0:
             raise ArchitectureError(
-                f"axis {self.axis} is no spatial or channel axis of {axes} axes."
+                f"axis {self.axis} is no spatial or channel axis of {axes} axes. For the examples' "
+                "axis, use AcrossExamples."
             )
         if self.axis % axes < axes - 1:
             return _side_by_side(steps, ends, self.axis % axes - 1)

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -11,7 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from nnkernels.checks import Inputs, any_not_finite, as_input_pair, as_inputs, count_rows, error_if
+from nnkernels.checks import (
+    Inputs,
+    any_not_finite,
+    as_input_pair,
+    as_inputs,
+    as_tokens,
+    count_rows,
+    error_if,
+)
 from nnkernels.inputs import Extras, unpack
 from nnkernels.layers.masks import MaskRecipe, remask
 from nnkernels.layers.signal import ArchitectureError, Signal, blaming
@@ -21,7 +30,7 @@ from nnkernels.limit.jobs import OVERFLOW
 from nnkernels.limit.layouts import Layout
 from nnkernels.limit.network_job import NetworkJob
 from nnkernels.limit.results import Kernels, LayerKernels, MonteCarloKernels
-from nnkernels.limit.sampling import AveragedJob, is_sampled
+from nnkernels.limit.sampling import AveragedJob
 from nnkernels.limit.steps import Shape, Snapshot, Step, Steps
 from nnkernels.memory import require_memory
 from nnkernels.precision import resolve_dtype
@@ -41,8 +50,8 @@ class Covariances(eqx.Module):
     signal: Signal = eqx.field(static=True)
 
 
-def find(net: "Layer", trait: str) -> list[Any]:
-    """The layers, at any depth, whose class has this trait."""
+def find(net: "Layer | Steps", trait: str) -> list[Any]:
+    """The layers or rules, at any depth, whose class has this trait."""
 
     def has_trait(node: Any) -> bool:
         return getattr(node, trait, False)
@@ -68,7 +77,7 @@ def chain(
     steps: list[Step] = []
     for count, (index, layer) in enumerate(fused(layers)):
         with blaming(index, layer.name):
-            if signal.tokens and not find(layer, "reads_tokens"):
+            if signal.vocabulary and not find(layer, "reads_tokens"):
                 raise ArchitectureError("its input is token ids. Put Embed before it.")
             more, signal = layer.rule(signal)
         steps += [*more, *remask(signal.mask), *[Snapshot(count)] * snapshots]
@@ -78,11 +87,11 @@ def chain(
 def input_signal(net: "Layer", x: Inputs, other: Inputs | None = None) -> Signal:
     """The signal of `x`. Any token ids in it, and in `other`, are checked."""
     values, extras = unpack(x)
-    embeddings = find(net, "reads_tokens")
-    for embedding in embeddings:
+    vocabulary = min((embed.vocabulary for embed in find(net, "reads_tokens")), default=0)
+    if vocabulary:  # traced ids are checked by the job, which uses the result
         for tokens in (x,) if other is None else (x, other):
-            embedding.check(unpack(tokens)[0])
-    shape = values.shape[1:] if embeddings else values.shape[1:-1]
+            as_tokens(unpack(tokens)[0], vocabulary)
+    shape = values.shape[1:] if vocabulary else values.shape[1:-1]
     if extras.mask is not None and extras.mask.shape[1:] != shape:
         raise ValueError(
             f"The mask has shape {extras.mask.shape}, but the inputs' spatial shape is {shape}. "
@@ -93,7 +102,7 @@ def input_signal(net: "Layer", x: Inputs, other: Inputs | None = None) -> Signal
         values.shape[-1],
         mask=None if extras.mask is None else MaskRecipe(),
         nodes=None if extras.adjacency is None and extras.edges is None else values.shape[1],
-        tokens=bool(embeddings),
+        vocabulary=vocabulary,
     )
 
 
@@ -105,13 +114,12 @@ def network_job(
     *,
     snapshots: bool = False,
     with_errors: bool = False,
-    batch: bool = False,
 ) -> tuple[NetworkJob | AveragedJob, Signal]:
     """The job for a network's kernels, and the signal at its output."""
     leaves, structure = jax.tree.flatten(net)
     plain = all(type(leaf) is float for leaf in leaves)
     build = _build_job if plain else _build_job.__wrapped__  # arrays and tracers have no hash
-    options = wanted, resolve_dtype(dtype), snapshots, with_errors, batch
+    options = wanted, resolve_dtype(dtype), snapshots, with_errors
     return build(structure, tuple(leaves), signal, *options)
 
 
@@ -124,18 +132,18 @@ def _build_job(
     dtype: np.dtype,
     snapshots: bool,
     with_errors: bool,
-    batch: bool,
 ) -> tuple[NetworkJob | AveragedJob, Signal]:
     leaves = error_if(leaves, any_not_finite(leaves), "A hyperparameter is NaN or infinite.")
     net = jax.tree.unflatten(structure, leaves)
-    if find(net, "batchwise") and not batch:
+    if find(net, "batchwise") and signal.examples is None:
         raise ArchitectureError(
-            "With BatchNorm an entry depends on the whole batch, so the limit is no kernel of two "
-            "inputs, and no GP can use it. net.batch_kernels(x) gives it for one batch."
+            "With BatchNorm or AcrossExamples an entry depends on the whole batch, so the limit is "
+            "no kernel of two inputs, and no GP can use it. net.batch_kernels(x) gives it for one "
+            "batch."
         )
     steps, output = chain(net.flattened(), signal, snapshots)
-    job = NetworkJob((*remask(signal.mask), *steps), signal.shape, wanted, dtype, signal.tokens)
-    return AveragedJob(job, with_errors) if is_sampled(steps) else job, output
+    job = NetworkJob((*remask(signal.mask), *steps), signal.shape, wanted, dtype, signal.vocabulary)
+    return AveragedJob(job, with_errors) if find(steps, "is_sampled") else job, output
 
 
 def require_flat(shape: Shape, purpose: str) -> None:
@@ -154,8 +162,8 @@ def kernels(net: "Layer", x1: Inputs, x2: Inputs | None, dtype: DTypeLike | None
 
 def batch_kernels(net: "Layer", x: Inputs, dtype: DTypeLike | None) -> Any:
     x = as_inputs(x, "x")
-    signal = input_signal(net, x)
-    job, _ = network_job(net, signal, Kernels._fields, dtype, with_errors=True, batch=True)
+    signal = replace(input_signal(net, x), examples=count_rows(x))
+    job, _ = network_job(net, signal, Kernels._fields, dtype, with_errors=True)
     require_memory(
         tiles.BYTES_PER_ENTRY * 4 * count_rows(x) ** 2 * math.prod(signal.shape) ** 2,
         f"A batch of {count_rows(x):,} such inputs",
@@ -193,10 +201,9 @@ def covariances(
     x1, x2 = as_input_pair(x1, x2)
     job, output = _exact_job(net, input_signal(net, x1, x2), dtype)
     nngp, ntk = tiles.pairwise(job, x1, x2)
-    sets = x1, x1 if x2 is None else x2
-    own1, own2 = (tiles.diagonal(job, x)[0] for x in sets)
-    extras1, extras2 = (job.unpack(x)[1] for x in sets)
-    return Covariances(nngp, ntk, own1, own2, (extras1, extras2), output)
+    sets = [x for x in (x1, x2) if x is not None]
+    own, extras = [tiles.diagonal(job, x)[0] for x in sets], [job.unpack(x)[1] for x in sets]
+    return Covariances(nngp, ntk, own[0], own[-1], (extras[0], extras[-1]), output)
 
 
 @jax.jit

@@ -44,9 +44,9 @@ def union(recipes: Iterable[MaskRecipe | None]) -> MaskRecipe | None:
     return distinct[0] if len(distinct) == 1 else MaskRecipe((_Union(distinct),))
 
 
-def mask_of_one(recipe: MaskRecipe | None, extras: Extras) -> jax.Array | None:
-    """A single example's mask, as a vector."""
-    return None if recipe is None else recipe(extras.mask[None]).ravel()
+def mask_of_one(recipe: MaskRecipe | None, extras: Extras, positions: int) -> jax.Array:
+    """A single example's real positions, as a vector."""
+    return jnp.ones(positions, bool) if recipe is None else recipe(extras.mask[None]).ravel()
 
 
 @dataclass(frozen=True)

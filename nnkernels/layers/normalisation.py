@@ -57,7 +57,7 @@ class LayerNorm(Layer):
         if ndim - 1 not in axes or 0 in axes or not all(-ndim <= a < ndim for a in self.axis):
             raise ArchitectureError(
                 f"axis={self.axis} must name the channels, -1, and may name spatial axes; its "
-                f"input has {ndim} axes. For the examples' axis, use BatchNorm."
+                f"input has {ndim} axes. For the examples' axis, use BatchNorm or AcrossExamples."
             )
         return tuple(sorted(axes - {ndim - 1}))
 

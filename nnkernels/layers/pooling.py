@@ -1,8 +1,10 @@
 """Layers that shrink or remove the spatial axes."""
 
+import abc
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -20,69 +22,78 @@ from nnkernels.limit.steps import (
     Pool,
     Shape,
     Steps,
-    shape_after,
 )
 from nnkernels.limit.windows import Slide, window_mean
 
 
-class AvgPool(Layer):
-    """The mean of each window. `strides` defaults to the window.
+class WindowPool(Layer):
+    """The base class of layers that reduce each window to one position."""
+
+    window: Window = eqx.field(static=True)
+
+    def __init__(
+        self,
+        window: Sequence[int],
+        *,
+        strides: int | Sequence[int] | None = None,
+        padding: Padding = "VALID",
+    ):
+        self.window = Window.of(window, window if strides is None else strides, padding)
+
+    @abc.abstractmethod
+    def reduce(self, x: jax.Array, slides: tuple[Slide, ...], mask: jax.Array | None) -> jax.Array:
+        """The finite form, given the input's mask."""
+
+    def moved(self, signal: Signal) -> Signal:
+        """The signal with the output's shape and mask."""
+        slides = self.window.slides(signal.shape)
+        return signal.mixed(tuple(slide.outputs for slide in slides), WindowMask.of(slides))
+
+    def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:
+        slides = self.window.slides(x.shape[1:-1])
+        x = self.reduce(x, slides, scope.mask)
+        scope.move_mask(WindowMask.of(slides))
+        return x
+
+
+class AvgPool(WindowPool):
+    """The mean of each window. `strides` defaults to the window, and `padding` to "VALID".
 
     K'(p, q) = mean_{d, e} K(sp + d, sq + e) for stride s, and Θ likewise. The padding's zeros count
     unless `count_padding` is false. Masked positions never do. Novak et al. 2019, arXiv:1810.05148.
     """
 
-    window: Window = eqx.field(static=True)
     count_padding: bool = eqx.field(static=True)
 
-    def __init__(
-        self,
-        window: Sequence[int],
-        *,
-        strides: int | Sequence[int] | None = None,
-        padding: Padding = "VALID",
-        count_padding: bool = True,
-    ):
-        self.window = Window.of(window, window if strides is None else strides, padding)
+    def __init__(self, window: Sequence[int], *, count_padding: bool = True, **pool: Any):
+        super().__init__(window, **pool)
         self.count_padding = count_padding
 
     def rule(self, signal: Signal) -> tuple[Steps, Signal]:
-        steps, output = _pool_rule(self.window, signal)
-        if signal.mask is None and self.count_padding:
-            return steps, output
-        counted = _Recount(self.window.slides(signal.shape), self.count_padding)
-        return (*steps, Local(Rescale(counted, signal.mask))), output
+        slides = self.window.slides(signal.shape)
+        steps: Steps = (Pool(slides),)
+        if signal.mask is not None or not self.count_padding:
+            steps += (Local(Rescale(_Recount(slides, self.count_padding), signal.mask)),)
+        return steps, self.moved(signal)
 
-    def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:
-        slides = self.window.slides(x.shape[1:-1])
+    def reduce(self, x: jax.Array, slides: tuple[Slide, ...], mask: jax.Array | None) -> jax.Array:
         x = _window_means(x, slides)
-        if scope.mask is not None or not self.count_padding:
-            x *= _Recount(slides, self.count_padding)(scope.mask)[..., None].astype(x.dtype)
-        scope.move_mask(WindowMask.of(slides))
+        if mask is not None or not self.count_padding:
+            x *= _Recount(slides, self.count_padding)(mask)[..., None].astype(x.dtype)
         return x
 
 
-class SumPool(Layer):
+class SumPool(WindowPool):
     """The sum of each window: AvgPool's kernels, times the square of the window's size."""
 
-    window: Window = eqx.field(static=True)
-
-    def __init__(
-        self,
-        window: Sequence[int],
-        *,
-        strides: int | Sequence[int] | None = None,
-        padding: Padding = "VALID",
-    ):
-        self.window = Window.of(window, window if strides is None else strides, padding)
+    def __init__(self, window: Sequence[int], **pool: Any):
+        super().__init__(window, **pool)
 
     def rule(self, signal: Signal) -> tuple[Steps, Signal]:
-        steps, signal = _pool_rule(self.window, signal)
-        return (*steps, scaling(float(math.prod(self.window.size)))), signal
+        size = float(math.prod(self.window.size))
+        return (Pool(self.window.slides(signal.shape)), scaling(size)), self.moved(signal)
 
-    def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:
-        slides = self.window.slides(x.shape[1:-1])
-        scope.move_mask(WindowMask.of(slides))
+    def reduce(self, x: jax.Array, slides: tuple[Slide, ...], mask: jax.Array | None) -> jax.Array:
         return _window_means(x, slides) * math.prod(self.window.size)
 
 
@@ -110,9 +121,8 @@ class GlobalSumPool(Layer):
     """The sum over all positions: K' = Σ_{p, q} K(p, q), and Θ likewise."""
 
     def rule(self, signal: Signal) -> tuple[Steps, Signal]:
-        return (*_over_pairs(signal.shape), scaling(float(math.prod(signal.shape)))), signal.mixed(
-            ()
-        )
+        size = float(math.prod(signal.shape))
+        return (*_over_pairs(signal.shape), scaling(size)), signal.mixed(())
 
     def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:
         scope.mask = None
@@ -153,12 +163,6 @@ class _Recount(eqx.Module):
         else:
             share = _window_means(real, self.slides)
         return 1 / jnp.maximum(share, 1 / math.prod(slide.window for slide in self.slides))
-
-
-def _pool_rule(window: Window, signal: Signal) -> tuple[Steps, Signal]:
-    slides = window.slides(signal.shape)
-    steps = (Pool(slides),)
-    return steps, signal.mixed(shape_after(steps, signal.shape), WindowMask.of(slides))
 
 
 def _over_pairs(shape: Shape) -> Steps:

@@ -113,7 +113,7 @@ class _BothSides(eqx.Module):
     shape: Shape = eqx.field(static=True)
 
     def statistics(self, kernels: Any, extras: Extras) -> Extras:
-        return extras._replace(channel_mean=None)
+        return extras
 
     def pair(self, kernels: Any, first: Extras, second: Extras) -> tuple[jax.Array, ...]:
         def rows(matrix: jax.Array, extras: Extras) -> jax.Array:

@@ -20,6 +20,7 @@ from nnkernels.layers.masks import MaskRecipe, mask_of_one
 from nnkernels.layers.scales import Scales
 from nnkernels.layers.scope import refuse_outputs
 from nnkernels.layers.signal import ArchitectureError, Mean, Signal
+from nnkernels.limit.executor import nan_if_out_of_range
 from nnkernels.limit.sampling import REPLICATES, Arrays, Sampled, gaussians, with_tangent
 from nnkernels.limit.steps import Coupled, Shape, Steps
 from nnkernels.precision import matmul
@@ -154,13 +155,12 @@ class _Recursion(eqx.Module):
     learning_rate: float = eqx.field(static=True)
 
     def statistics(self, kernels: Arrays, extras: Extras) -> Any:
-        mask = mask_of_one(self.recipe, extras)
-        mask = jnp.ones(len(kernels[0]), bool) if mask is None else mask
+        mask = mask_of_one(self.recipe, extras, len(kernels[0]))
         activation = self.layer.activation
 
         def step(state_var: jax.Array, drive_var: jax.Array) -> Any:
             var = drive_var + self.layer.recurrent_std**2 * state_var
-            own = activation.statistics(jnp.where(jnp.isinf(var), jnp.nan, var))
+            own = activation.statistics(nan_if_out_of_range(var))
             return activation.dual(var, own, own)[0], own
 
         drive = kernels[0].diagonal()[self.layer.order(mask)]
@@ -218,8 +218,8 @@ class _Units(Sampled):
     learning_rate: float = eqx.field(static=True)
     count: int = eqx.field(static=True)
 
-    def mask(self, extras: Extras) -> jax.Array | None:
-        return mask_of_one(self.recipe, extras)
+    def mask(self, extras: Extras, positions: int) -> jax.Array:
+        return mask_of_one(self.recipe, extras, positions)
 
     def features(self, joint: Arrays, masks: jax.Array, key: jax.Array) -> Arrays:
         layer, count = self.layer, self.count

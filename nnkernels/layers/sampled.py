@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -12,13 +12,13 @@ import jax.numpy as jnp
 from nnkernels.checks import as_constant, as_count
 from nnkernels.inputs import Extras
 from nnkernels.layers.base import Layer, Scope
-from nnkernels.layers.masks import MaskRecipe, WindowMask, mask_of_one
+from nnkernels.layers.masks import MaskRecipe, mask_of_one
 from nnkernels.layers.normalisation import standardised
+from nnkernels.layers.pooling import WindowPool
 from nnkernels.layers.signal import Mean, Signal, require_gaussian
-from nnkernels.layers.spatial import Padding, Window
 from nnkernels.limit.sampling import REPLICATES, Arrays, Sampled, gaussians, with_tangent
 from nnkernels.limit.steps import Coupled, Shape, Steps
-from nnkernels.limit.windows import patches
+from nnkernels.limit.windows import Slide, patches
 
 SAMPLES = 2**14
 
@@ -82,35 +82,20 @@ class SampledRun(SampledLayer):
         return x
 
 
-class MaxPool(SampledLayer):
+class MaxPool(SampledLayer, WindowPool):
     """The largest real value in each window. `strides` defaults to the window.
 
     K'(p, q) = E[max_d u(sp + d) max_e v(sq + e)], and Θ' is the mean of Θ between the two winners.
     """
 
-    window: Window = eqx.field(static=True)
-
-    def __init__(
-        self,
-        window: Sequence[int],
-        *,
-        strides: int | Sequence[int] | None = None,
-        padding: Padding = "VALID",
-        samples: int = SAMPLES,
-    ):
-        self.window = Window.of(window, window if strides is None else strides, padding)
+    def __init__(self, window: Sequence[int], *, samples: int = SAMPLES, **pool: Any):
+        WindowPool.__init__(self, window, **pool)
         self.samples = as_count(samples, "samples", REPLICATES)
 
-    def moved(self, signal: Signal) -> Signal:
-        slides = self.window.slides(signal.shape)
-        return signal.mixed(tuple(slide.outputs for slide in slides), WindowMask.of(slides))
-
-    def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:
-        slides = self.window.slides(x.shape[1:-1])
-        real = jnp.ones((1, *x.shape[1:-1]), bool) if scope.mask is None else scope.mask
+    def reduce(self, x: jax.Array, slides: tuple[Slide, ...], mask: jax.Array | None) -> jax.Array:
+        real = jnp.ones((1, *x.shape[1:-1]), bool) if mask is None else mask
         counts = patches(real[..., None], slides)[..., None]
         places = patches(x, slides).reshape(len(x), *counts.shape[1:-1], -1)
-        scope.move_mask(WindowMask.of(slides))
         return jnp.where(counts.any(-2), jnp.where(counts, places, -jnp.inf).max(-2), 0)
 
 
@@ -145,8 +130,8 @@ class _Channels(Sampled):
     recipe: MaskRecipe | None = eqx.field(static=True)
     count: int = eqx.field(static=True)
 
-    def mask(self, extras: Extras) -> jax.Array | None:
-        return mask_of_one(self.recipe, extras)
+    def mask(self, extras: Extras, positions: int) -> jax.Array:
+        return mask_of_one(self.recipe, extras, positions)
 
     def features(self, joint: Arrays, masks: jax.Array, key: jax.Array) -> Arrays:
         inputs = len(masks)

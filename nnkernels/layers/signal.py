@@ -42,7 +42,8 @@ class Signal:
         independent: every path from the enclosing branch point has crossed fresh weights.
         mask: how its real positions follow from the input's, if that is masked.
         nodes: the number of nodes in the input's graphs, if it has any.
-        tokens: it holds the input's token ids.
+        examples: their number, if the limit is that of one batch.
+        vocabulary: the number of token ids, if it holds the input's, and otherwise 0.
         learning_rate: the factor on the NTK terms of the parameters that it meets.
     """
 
@@ -55,7 +56,8 @@ class Signal:
     independent: bool = False
     mask: MaskRecipe | None = None
     nodes: int | None = None
-    tokens: bool = False
+    examples: int | None = None
+    vocabulary: int = 0
     learning_rate: float = 1
 
     def after_weights(self, channels: float) -> "Signal":
@@ -68,7 +70,7 @@ class Signal:
             gaussian=True,
             mean=Mean.ZERO,
             independent=True,
-            tokens=False,
+            vocabulary=0,
         )
 
     def mixed(self, shape: Shape, mask_map: MaskMap | None = None) -> "Signal":

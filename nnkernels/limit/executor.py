@@ -2,7 +2,7 @@
 
 import enum
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -54,7 +54,7 @@ class Pass:
 
     statistics: dict[int, tuple[Any, Any]]
     pairs: Pairs
-    extras: Extras | None = None
+    extras: Extras = field(default_factory=Extras)
     history: jax.Array | None = None
 
     def run(self, plan: Plan, tile: Tile | InputTile) -> Tile:
@@ -160,7 +160,7 @@ class Pass:
         """Both inputs' statistics, which broadcast against the tile."""
         if slot not in self.statistics:
             own = statistics_of(
-                _nan_if_out_of_range(self._own(_at_equal_positions(tile).kernels[0]))
+                nan_if_out_of_range(self._own(_at_equal_positions(tile).kernels[0]))
             )
             self.statistics[slot] = (own, own)
         first, second = self.statistics[slot]
@@ -172,11 +172,12 @@ class Pass:
 
     def _coupled(self, step: Coupled, tile: Tile) -> Tile:
         matrices = tuple(map(as_matrices, tile.kernels))
+        extras = self.extras._replace(channel_mean=None)  # its rows may no longer be the tile's
         if step.batchwise:
-            results = step.rule.batch(matrices, self.extras)
+            results = step.rule.batch(matrices, extras)
         else:
             if step.slot not in self.statistics:
-                own = jax.vmap(step.rule.statistics)(tuple(map(self._own, matrices)), self.extras)
+                own = jax.vmap(step.rule.statistics)(tuple(map(self._own, matrices)), extras)
                 self.statistics[step.slot] = (own, own)
             if self.pairs is Pairs.OWN:
                 pair = jax.vmap(jax.vmap(step.rule.pair, (0, None, None)))
@@ -205,7 +206,7 @@ class Pass:
         return Tile(kernels, tile.layout)
 
 
-def _nan_if_out_of_range(var: jax.Array) -> jax.Array:
+def nan_if_out_of_range(var: jax.Array) -> jax.Array:
     """Otherwise a saturating activation hides an overflow, and an underflow passes for silence."""
     largest = var.max(range(1, var.ndim), keepdims=True)
     fading = (largest > 0) & (largest < 1e4 * jnp.finfo(var.dtype).tiny)

@@ -61,7 +61,7 @@ def _keeps_layout(step: Step) -> bool:
         case SharedWindow():
             return all(slide.stride == 1 and slide.outputs == slide.size for slide in step.slides)
         case Coupled():
-            return step.shape == step.before
+            return step.shape == step.before and not step.batchwise
         case Branches() | Repeat():
             return True  # their inner steps are asked too
     return keeps_offsets(step)

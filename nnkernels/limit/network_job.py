@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnkernels.checks import Inputs
+from nnkernels.checks import Inputs, as_tokens
 from nnkernels.inputs import Extras, unpack
 from nnkernels.limit import planner
 from nnkernels.limit.covariances import InputTile, Tile
@@ -28,16 +28,21 @@ class NetworkJob(Job):
     shape: Shape = eqx.field(static=True)
     wanted: tuple[str, ...] = eqx.field(static=True)
     dtype: np.dtype = eqx.field(static=True)
-    tokens: bool = eqx.field(static=True)
+    vocabulary: int = eqx.field(static=True)
     snapshots: int = eqx.field(static=True)
     footprint: tuple[int, int] = eqx.field(static=True)
 
     def __init__(
-        self, steps: Steps, shape: Shape, wanted: tuple[str, ...], dtype: np.dtype, tokens: bool
+        self,
+        steps: Steps,
+        shape: Shape,
+        wanted: tuple[str, ...],
+        dtype: np.dtype,
+        vocabulary: int = 0,
     ):
         if steps and isinstance(steps[0], MeanOverPositions):
             shape = ()  # flattening the inputs themselves leaves one matrix product
-        self.shape, self.wanted, self.dtype, self.tokens = shape, wanted, dtype, tokens
+        self.shape, self.wanted, self.dtype, self.vocabulary = shape, wanted, dtype, vocabulary
         self.snapshots = sum(isinstance(step, Snapshot) for step in walk(steps))
         keeps_positions = bool(shape_after(steps, shape)) and not self.snapshots
         steps = fold(steps)
@@ -94,7 +99,10 @@ class NetworkJob(Job):
     def unpack(self, x: Inputs) -> tuple[jax.Array, Extras]:
         """The values with their channels first, and the extras."""
         values, extras = unpack(x)
-        values = jnp.asarray(values, int if self.tokens else self.dtype)
+        if self.vocabulary:
+            values = jnp.asarray(as_tokens(values, self.vocabulary), int)
+        else:
+            values = jnp.asarray(values, self.dtype)
         values = jnp.moveaxis(values.reshape(len(values), *self.shape, -1), -1, 1)
         return values, extras._replace(channel_mean=values.mean(1, self.dtype))
 

@@ -5,7 +5,7 @@ changes along a tangent whose covariance is the input's NTK.
 """
 
 import abc
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import equinox as eqx
 import jax
@@ -26,10 +26,11 @@ REPLICATES = 8
 class Sampled(eqx.Module):
     """The base class of sampled rules for a `Coupled` step."""
 
+    is_sampled: ClassVar[bool] = True
     seed: Any = eqx.field(default=0, kw_only=True)
 
     @abc.abstractmethod
-    def mask(self, extras: Extras) -> jax.Array | None:
+    def mask(self, extras: Extras, positions: int) -> jax.Array:
         """One input's real positions, as a vector."""
 
     @abc.abstractmethod
@@ -41,8 +42,7 @@ class Sampled(eqx.Module):
         """
 
     def statistics(self, kernels: Arrays, extras: Extras) -> Any:
-        mask = self.mask(extras)
-        mask = jnp.ones(len(kernels[0]), bool) if mask is None else mask
+        mask = self.mask(extras, len(kernels[0]))
         features = self.features(kernels, mask[None], jax.random.key(self.seed))
         return kernels, mask, [(own[0] ** 2).sum(-1) for own in features]
 
@@ -72,11 +72,14 @@ class Sampled(eqx.Module):
     def batch(self, kernels: Arrays, extras: Extras) -> Arrays:
         """A whole batch's kernels, shaped (n, n, positions, positions), from one joint draw."""
         n, _, positions, _ = kernels[0].shape
-        joint = tuple(kernel.swapaxes(1, 2).reshape(n * positions, -1) for kernel in kernels)
-        masks = None if extras.mask is None else jax.vmap(self.mask)(extras)
-        masks = jnp.ones((n, positions), bool) if masks is None else masks
-        features = self.features(joint, masks, jax.random.key(self.seed))
+        masks = jax.vmap(lambda own: self.mask(own, positions), axis_size=n)(extras)
+        features = self.features(tuple(map(as_joint, kernels)), masks, jax.random.key(self.seed))
         return tuple(matmul(own[:, None], own.mT[None]) for own in features)
+
+
+def as_joint(kernel: jax.Array) -> jax.Array:
+    """A batch's matrices as one, with a row for each position of each input."""
+    return kernel.swapaxes(1, 2).reshape(len(kernel) * kernel.shape[2], -1)
 
 
 def root(cov: jax.Array) -> jax.Array:
@@ -103,9 +106,7 @@ def with_tangent(fn: Any, points: list[tuple]) -> Arrays:
 
 def _resized(features: jax.Array, size: jax.Array) -> jax.Array:
     found = (features**2).sum(-1)
-    usable = (found > 0) & (size > 0)
-    ratio = jnp.where(usable, size, 1) / jnp.where(usable, found, 1)
-    return features * jnp.sqrt(ratio)[:, None]
+    return features * square_root(size / jnp.where(found > 0, found, 1))[:, None]
 
 
 class AveragedJob(Job):
@@ -155,10 +156,6 @@ class AveragedJob(Job):
         fixed = jax.lax.stop_gradient(results)  # a deviation of 0 has no slope
         errors = tuple(result.std(0, ddof=1) / REPLICATES**0.5 for result in fixed)
         return means + errors if self.with_errors else means
-
-
-def is_sampled(steps: Any) -> bool:
-    return any(map(_is_rule, jax.tree.leaves(steps, is_leaf=_is_rule)))
 
 
 def _is_rule(node: Any) -> bool:

@@ -1,12 +1,14 @@
 """Activations made of the error function."""
 
 import math
+from typing import Any
 
 import jax
 
 from nnkernels.checks import Scalar, as_offset, as_real, as_scale
 from nnkernels.layers.activations.base import ActivationLayer, Pair
 from nnkernels.layers.activations.blurred import Blurred, blurred, correlation
+from nnkernels.layers.activations.numerical import Activation
 
 
 class Erf(ActivationLayer):
@@ -54,17 +56,28 @@ class Gelu(ActivationLayer):
 
     E[φφ] = c (1/4 + arcsin ρ / 2π) + r s (ρ² + a b g) / (2π sqrt(g)), and
     E[φ'φ'] = 1/4 + arcsin ρ / 2π + ρ (r² + s² + r² s² / g) / (2π sqrt(g)).
-    Tsuchida et al. 2021, arXiv:2002.08517. For the tanh approximation: Activation(jax.nn.gelu).
+    Tsuchida et al. 2021, arXiv:2002.08517.
+
+    With `approximate`, it is the form with tanh, whose kernels are fitted as by `Activation`.
     """
 
-    def __call__(self, x: jax.Array) -> jax.Array:
-        return jax.nn.gelu(x, approximate=False)
+    approximation: Activation | None
 
-    def statistics(self, var: jax.Array) -> tuple[Blurred, jax.Array]:
+    def __init__(self, approximate: bool = False):
+        self.approximation = Activation(jax.nn.gelu) if approximate else None
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        return jax.nn.gelu(x, approximate=self.approximation is not None)
+
+    def statistics(self, var: jax.Array) -> Any:
+        if self.approximation:
+            return self.approximation.statistics(var)
         own = blurred(var, 1)
         return own, var * own.inverse
 
     def dual(self, cov: jax.Array, first: tuple, second: tuple) -> Pair:
+        if self.approximation:
+            return self.approximation.dual(cov, first, second)
         (one, size1), (two, size2) = first, second
         rho, gap, angle = correlation(cov, one, two)
         both_open, density = 0.25 + angle * (0.5 / math.pi), jax.lax.rsqrt(gap) * (0.5 / math.pi)
