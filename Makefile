@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in $(CANDIDATES); do $$p -c '' 2>/dev/null && echo $$p &
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint bench
+.PHONY: demo test test-all lint bench bench-finite
 
 demo: $(VENV)/installed
 	$(BIN)/nnkernels compare
@@ -23,6 +23,9 @@ lint: $(VENV)/installed-dev
 bench: $(VENV)/installed-dev .peer/installed
 	$(BIN)/python -m benchmarks.kernels $(ARGS)
 
+bench-finite: $(VENV)/installed-dev .peer/installed .venv-peer/installed
+	$(BIN)/python -m benchmarks.finite .venv-peer/bin/python $(ARGS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -38,4 +41,10 @@ $(VENV)/installed-dev: pyproject.toml | $(BIN)/python
 # top-level `tests` package would shadow ours.
 .peer/installed: | $(BIN)/python
 	$(BIN)/pip install --quiet --no-deps --upgrade --target .peer neural-tangents==0.6.5
+	touch $@
+
+# The peer's empirical and Monte Carlo kernels run only on an old JAX.
+.venv-peer/installed:
+	$(PYTHON) -m venv .venv-peer
+	.venv-peer/bin/pip install --quiet jax==0.4.30 jaxlib==0.4.30 frozendict 'numpy<2.1' 'scipy<1.14'
 	touch $@

@@ -69,7 +69,7 @@ def peak_of_one_call(name: str, n: int, gradient: bool) -> int:
 
     call = jax.grad(total, (0, 1)) if gradient else total
     jax.block_until_ready(call(workload.net, *workload.inputs(n, n, "float64")))
-    return _peak_bytes()
+    return peak_bytes()
 
 
 def _time(call: Callable[..., Any], x1: np.ndarray, x2: np.ndarray) -> Timing:
@@ -81,9 +81,9 @@ def _time(call: Callable[..., Any], x1: np.ndarray, x2: np.ndarray) -> Timing:
         corner = np.array([np.asarray(kernel)[:2, :2] for kernel in kernels])
         del kernels
     steady = statistics.median(seconds[1:])
-    return Timing(seconds[0], steady, len(x1) * len(x2), _peak_bytes(), corner)
+    return Timing(seconds[0], steady, len(x1) * len(x2), peak_bytes(), corner)
 
 
-def _peak_bytes() -> int:
+def peak_bytes() -> int:
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

@@ -163,6 +163,11 @@ def as_scale(value: Any, name: str, *, positive: bool = False, vector: bool = Fa
     return jnp.asarray(array, resolve_dtype()) if array.ndim else float(array)
 
 
+def as_momentum(value: Any) -> Any:
+    momentum = as_scale(value, "momentum")
+    return error_if(momentum, momentum >= 1, "momentum must be below 1.")
+
+
 def as_constant(value: Any, name: str, *, positive: bool = True) -> float:
     """A scale that belongs to a layer's structure, so cannot be traced."""
     if isinstance(value, Tracer):

@@ -7,22 +7,34 @@ import jax
 import numpy as np
 import psutil
 
+from nnkernels.progress import CORES
+
+SMALL_BYTES = 2**26  # not worth a system call
+
 
 def size_in_bytes(tree: Any) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 def require_memory(needed: float, what: str, cure: str) -> None:
-    """Refuse, before anything is allocated, work that needs more bytes than are free."""
-    if needed < 2**26:  # not worth a system call
-        return
-    free = psutil.virtual_memory().available
-    if device := jax.local_devices()[0].memory_stats():
-        free = min(free, device["bytes_limit"] - device["bytes_in_use"])
-    if needed > free:
+    """Refuse, before any allocation, what cannot fit in the memory that is free now."""
+    if needed > SMALL_BYTES and needed > (free := _free_bytes()):
         raise MemoryError(
             f"{what} needs {needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free. {cure}"
         )
+
+
+def affordable_workers(needed: float, what: str, cure: str) -> int:
+    """How many tasks of this size can run at once, in half of the free memory. At least one."""
+    require_memory(needed, what, cure)
+    return CORES if needed <= SMALL_BYTES else int(np.clip(_free_bytes() / (2 * needed), 1, CORES))
+
+
+def _free_bytes() -> int:
+    free = psutil.virtual_memory().available
+    if device := jax.local_devices()[0].memory_stats():
+        return min(free, device["bytes_limit"] - device["bytes_in_use"])
+    return free
 
 
 def require_matrix_room(n1: int, n2: int, bytes_per_pair: float) -> None:

@@ -47,13 +47,13 @@ def _with_bar(items: Iterator[T], done: int, total: int, description: str) -> It
             bar.advance(task)
 
 
-def threaded_map(fn: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def threaded_map(fn: Callable[[T], R], items: Iterable[T], workers: int = CORES) -> Iterator[R]:
     """`map` on one thread per core, in order, holding only a few results at a time.
 
     A JAX trace belongs to one thread, so `fn` must not touch traced values.
     """
     remaining = iter(items)
-    first = list(itertools.islice(remaining, 4 * CORES))
+    first = list(itertools.islice(remaining, 4 * workers))
     if len(first) < 2:
         yield from map(fn, first)
         return
@@ -63,7 +63,7 @@ def threaded_map(fn: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         with jax.enable_x64(x64):  # the mode belongs to a thread, and is not inherited
             return fn(item)
 
-    pool = ThreadPoolExecutor(CORES)
+    pool = ThreadPoolExecutor(workers)
     try:
         pending = deque(pool.submit(call, item) for item in first)
         while pending:

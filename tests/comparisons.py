@@ -22,8 +22,9 @@ def assert_reached_by_wide_networks(net, x, limit, width=64, draws=1500):
 
     The same check must reject a limit that is 4% off.
     """
+    options = {"draws": draws, "dtype": "f4", "method": "networks"}
     narrow, wide = (
-        np.array(nk.monte_carlo(net, x, width=w, draws=draws, key=jax.random.key(w), dtype="f4"))
+        np.array(nk.monte_carlo(net, x, width=w, key=jax.random.key(w), **options))
         for w in (width // 4, width)
     )
     mean, stderr = (4 * wide[:2] - narrow[:2]) / 3, np.hypot(4 * wide[2:], narrow[2:]) / 3

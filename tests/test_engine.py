@@ -28,7 +28,7 @@ def test_tiles_and_panels_change_nothing(transform, symmetric, tile_side, monkey
     x1, x2 = normal(0, 11, 3), None if symmetric else normal(1, 13, 3)
     whole = mlp(2).kernels(x1, x2)
     tile_side(3)
-    monkeypatch.setattr(jobs, "PANEL_BYTES", 400)
+    monkeypatch.setattr(jobs.Job, "panel_bytes", 400)
     assert_allclose(transform(mlp(2).kernels)(x1, x2), whole, rtol=1e-13)
 
 

@@ -113,3 +113,45 @@ def test_importing_loads_no_slow_package():
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not {"flax", "optax", "matplotlib", "sklearn"} & set(loaded.stdout.split())
+
+
+def test_neal_limit(run):
+    results, published = run("neal_limit")
+    assert results["limit"] == pytest.approx(published, abs=1e-6)
+    for name, expected in [("covariance", 0.400963), ("kurtosis", results["predicted_kurtosis"])]:
+        gaps = np.abs(np.subtract(results[name], expected))
+        assert (gaps < 4 * np.array(results[f"{name}_stderr"])).all()
+
+
+def test_width_sweep(run):
+    results, published = run("width_sweep")
+    for kernel in results["MLP"].values():
+        _, low, high = kernel["rate"]
+        assert low < published["slope"] < high
+
+
+def test_lazy_training(run):
+    results, published = run("lazy_training")
+    for part, slope in published.items():
+        assert results["Erf"][part]["rate"][0] == pytest.approx(slope, abs=0.3)
+
+
+def test_feature_learning(run):
+    results, _ = run("feature_learning")
+    lazy, rich = ([row["drift"] for row in results[kind]] for kind in ("ntk", "mup"))
+    assert lazy[1] < lazy[0] / 3 and rich[1] > rich[0] / 2
+
+
+def test_depth_over_width(run):
+    results, _ = run("depth_over_width")
+    for part in results["Relu"][0].values():
+        assert abs(part["measured"][0] - part["predicted"][0]) < 4 * part["stderr"][0]
+
+
+def test_double_descent(run):
+    results, _ = run("double_descent")
+    bare, ridged = results["widths"]
+    assert bare["error"][0] > 5 * ridged["error"][0]
+    for row in (bare, ridged):
+        assert row["error"][-1] == pytest.approx(row["limit"], rel=0.1)
+    assert_allclose(results["sizes"]["error"], results["sizes"]["predicted"], rtol=0.15)

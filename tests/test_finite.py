@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nnkernels as nk
-from nnkernels.finite.empirical import DrawJob
+from nnkernels.finite.draws import DrawJob
 from nnkernels.limit import tiles
 from tests.architectures import OPENING, RELU1, RandomNetwork, mlp, normal
 from tests.comparisons import assert_reached_by_wide_networks, everyday
@@ -43,7 +43,9 @@ def test_widths_and_types():
 def test_a_draws_ntk_is_the_product_of_jacobians(width, side, tile_side):
     tile_side(side)
     x = normal(0, 3, 2, 2, 2)
-    job = jax.jit(lambda: DrawJob.draw(OPENING, width, KEY, (x, np.arange(3)), np.float64))()
+    job = jax.jit(
+        lambda: DrawJob.draw(OPENING, width, KEY, (x, np.arange(3)), np.float64, nk.Kernels._fields)
+    )()
     jacobians = jax.jit(jax.jacrev(OPENING.finite(width).apply))(job.params, x)
     flat = jnp.hstack([leaf.reshape(3, -1) for leaf in jax.tree.leaves(jacobians)])
     assert_allclose(

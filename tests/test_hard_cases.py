@@ -154,7 +154,9 @@ def test_what_cannot_fit_is_refused():
     with pytest.raises(MemoryError, match="subset of the rows"):
         nk.GP(nk.RBF(), 0.1).condition(x, x)
     with pytest.raises(MemoryError, match="smaller width"):
-        nk.monte_carlo(mlp(2), x[:2], width=10**7, draws=2, key=jax.random.key(0))
+        nk.monte_carlo(
+            mlp(2), x[:2], width=10**7, draws=2, key=jax.random.key(0), method="networks"
+        )
 
 
 @pytest.mark.parametrize(

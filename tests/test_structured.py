@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nnkernels as nk
-from nnkernels.finite.empirical import DrawJob
+from nnkernels.finite.draws import DrawJob
 from tests.architectures import normal
 from tests.catalogue import (
     CONV,
@@ -133,7 +133,7 @@ def test_a_draws_ntk_is_the_product_of_jacobians():
         standard,
     )
     numbered = TOKENS, np.arange(4)
-    job = jax.jit(lambda: DrawJob.draw(net, 3, KEY, numbered, np.float64))()
+    job = jax.jit(lambda: DrawJob.draw(net, 3, KEY, numbered, np.float64, nk.Kernels._fields))()
     jacobians = jax.jit(jax.jacrev(net.finite(3).apply))(job.params, TOKENS)
     flat = jnp.hstack([leaf.reshape(4, -1) for leaf in jax.tree.leaves(jacobians)])
     ours = jax.jit(lambda job: job.pair(*[job.prepare(numbered)] * 2))(job)[1]

@@ -70,9 +70,12 @@ def compute(
         "NTK, converged": scores(late),
         f"NTK, {steps} steps": scores(early),
     }
+    key, draws_key = jax.random.split(jax.random.key(seed))
+    sweep = nk.width_sweep(
+        net, x[:kernel_inputs], widths=widths, draws=kernel_draws, key=draws_key, dtype=np.float32
+    )
     finite: list[dict[str, Any]] = []
-    for width in nk.track(widths, len(widths), "Widths"):
-        draws_key, training_key = jax.random.split(jax.random.fold_in(jax.random.key(seed), width))
+    for index, width in enumerate(nk.track(widths, len(widths), "Widths")):
         ensemble = nk.train_ensemble(
             net.finite(width, outputs=10, dtype=np.float32),
             x,
@@ -80,13 +83,16 @@ def compute(
             optimizer=optax.sgd(rate),
             steps=steps,
             members=members,
-            key=training_key,
+            key=jax.random.fold_in(key, width),
         )
         trained = ensemble.predict(x_test)
         # Each network has a limit of its own: the one that starts from its initial outputs.
         starts = zip(ensemble.predict_initial(x), ensemble.predict_initial(x_test), strict=True)
         own_limits = [flow.evolve(x_test, *start, rate * steps) for start in starts]
-        errors = kernel_errors(net, x[:kernel_inputs], width, kernel_draws, draws_key)
+        errors = {
+            name: {"rms": kernel.distance[index], "stderr": kernel.distance_stderr[index]}
+            for name, kernel in {"NNGP": sweep.nngp, "NTK": sweep.ntk}.items()
+        }
         errors["prediction"] = root_mean_square(list(map(relative_error, trained, own_limits)))
         finite.append({"width": width, **scores(trained.mean(0)), "errors": errors})
     limits[f"{members} nets, width ∞"] = scores(np.mean(own_limits, axis=0))
@@ -95,13 +101,6 @@ def compute(
         for name in finite[0]["errors"]
     }
     return {"learning_rate": rate, "limits": limits, "finite": finite, "slopes": slopes}
-
-
-def kernel_errors(net: nk.Layer, x: Any, width: int, draws: int, key: jax.Array) -> dict[str, Any]:
-    exact = net.kernels(x)
-    samples = nk.kernel_draws(net, x, width=width, draws=draws, key=key, dtype=np.float32)
-    nngp, ntk = np.transpose([list(map(relative_error, sample, exact)) for sample in samples])
-    return {"NNGP": root_mean_square(nngp), "NTK": root_mean_square(ntk)}
 
 
 def relative_error(estimate: jax.Array, exact: jax.Array) -> float:

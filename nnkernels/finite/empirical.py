@@ -1,141 +1,195 @@
-"""The NNGP and the NTK of one finite network, without a Jacobian."""
+"""The NNGP and the NTK of any Flax module or JAX function, at given parameters."""
 
-import dataclasses
-import math
-from typing import Any, NamedTuple
+import functools
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
 
-from nnkernels.checks import Inputs, take_rows
-from nnkernels.finite.twin import FiniteNetwork, Probe
-from nnkernels.layers.affine import Dense
-from nnkernels.layers.base import Layer
-from nnkernels.layers.evaluation import find, require_flat
+from nnkernels.checks import (
+    Inputs,
+    as_count,
+    as_input_pair,
+    as_inputs,
+    as_rows,
+    count_rows,
+    error_if,
+    require_finite,
+    take_rows,
+)
+from nnkernels.finite import matrix_free
+from nnkernels.finite.model import Apply, Model, Selection
+from nnkernels.finite.tangents import Rows, Survey, TangentJob, survey
+from nnkernels.kernels.base import Kernel
+from nnkernels.kernels.tiled import TiledKernel
+from nnkernels.limit import tiles
 from nnkernels.limit.jobs import Job
-from nnkernels.memory import require_memory, size_in_bytes
-from nnkernels.precision import HIGHEST, matmul
+from nnkernels.memory import require_matrix_room
+from nnkernels.precision import matmul
+from nnkernels.progress import CORES, track
 
-Numbered = tuple[Inputs, jax.Array]  # examples, and a number for each that seeds its dropout
+CHECKED_ROWS = 4
 
 
-class Factors(NamedTuple):
-    """An example's gradient in one set of weights is Σ_p inputs[p] ⊗ cotangents[p].
+class EmpiricalNTK(Kernel):
+    """Θ(x, x') = meanₒ ∇fₒ(x) · ∇fₒ(x'), for f = `apply(params, x)` and its outputs o.
 
-    p runs over the positions that share the weights. Most layers have one set.
+    `trainable` limits the gradient to some parameters: it is a name in their path, such as
+    "Dense_0" or "Dense_0/kernel", a list of names, or a function of the path that says yes or no.
+
+    >>> line = lambda params, x: x @ params["w"] + params["b"]
+    >>> print(EmpiricalNTK(line, {"w": jnp.ones((2, 1)), "b": 0.0})([[1.0, 2.0], [0.0, 3.0]]))
+    [[ 6.  7.]
+     [ 7. 10.]]
     """
 
-    inputs: jax.Array  # (n, sets, positions, fan-in)
-    cotangents: jax.Array  # (n, sets, positions, units)
+    model: Model
 
-    def gram(self, other: "Factors") -> jax.Array:
-        inputs, cotangents = (
-            jnp.einsum("aspc,bsqc->abspq", mine, theirs, precision=HIGHEST)
-            for mine, theirs in zip(self, other, strict=True)
-        )
-        return (inputs * cotangents).sum((2, 3, 4))
+    def __init__(
+        self,
+        apply: Apply,
+        params: Any,
+        *,
+        trainable: Selection = None,
+        dtype: DTypeLike | None = None,
+    ):
+        self.model = Model(apply, params, trainable, dtype)
+        if not self.model.trained:
+            raise ValueError("There is no floating-point parameter to take the gradient in.")
 
-    def cheapest(self) -> "Factors":
-        """These factors, or the gradient itself if products of that cost less."""
-        (n, _, positions, fan_in), units = self.inputs.shape, self.cotangents.shape[-1]
-        if positions == 1 or positions**2 * (fan_in + units) < fan_in * units:
-            return self
-        gradient = matmul(self.inputs.mT, self.cotangents).reshape(n, 1, 1, -1)
-        return Factors(gradient, jnp.ones((n, 1, 1, 1), gradient.dtype))
+    def __call__(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
+        return self._mean_over_outputs(tiles.pairwise, *as_input_pair(x1, x2))
+
+    def diag(self, x: Inputs) -> jax.Array:
+        return self._mean_over_outputs(tiles.diagonal, as_inputs(x, "x"))
+
+    def full(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
+        """∇fᵢ(x) · ∇fⱼ(x') for all pairs of outputs, with shape (n1, n2, outputs, outputs)."""
+        x1, x2 = as_input_pair(x1, x2)
+        x1, found = self._surveyed(x1)
+        n1, n2 = count_rows(x1), count_rows(x1 if x2 is None else x2)
+        groups, group, outputs = found.groups, found.group, found.outputs
+        require_matrix_room(n1, n2, 2 * outputs**2 * self.model.dtype.itemsize)
+
+        def in_each_group(x: Inputs) -> Rows:
+            numbers = np.arange(count_rows(x) * groups)
+            return Rows(take_rows(x, numbers // groups), numbers % groups)
+
+        job = TangentJob(self.model, found, True, _tile_side(max(n1, n2) * groups))
+        blocks = tiles.pairwise(job, in_each_group(x1), None if x2 is None else in_each_group(x2))
+        blocks = blocks.reshape(n1, groups, n2, groups, group, group).transpose(0, 2, 1, 4, 3, 5)
+        return blocks.reshape(n1, n2, groups * group, -1)[..., :outputs, :outputs]
+
+    def matvec(
+        self, v: ArrayLike, x1: Inputs, x2: Inputs | None = None, *, full: bool = False
+    ) -> jax.Array:
+        """Θ(x1, x2) v without the matrix. `v` is (n2,) or, for the `full` kernel, (n2, outputs)."""
+        x1, x2 = as_input_pair(x1, x2)
+        product, shape = self._product(x1, x1 if x2 is None else x2, full)
+        vector = as_rows(v, "v")
+        if vector.shape != shape:
+            raise ValueError(f"v must have shape {shape}, not {vector.shape}.")
+        return require_finite(product(vector.astype(self.model.dtype)))
+
+    def top_eigenvalues(self, x: Inputs, count: int = 1, *, full: bool = False) -> np.ndarray:
+        """The `count` largest of Θ(x, x), from products with it. This does not run under `jit`."""
+        x, count = jax.device_put(as_inputs(x, "x")), as_count(count, "count")
+        return matrix_free.top_eigenvalues(*self._product(x, x, full), count, self.model.dtype)
+
+    def _product(self, x1: Inputs, x2: Inputs, full: bool) -> tuple[Any, tuple[int, ...]]:
+        """The map from v to Θ v, and the shape of v."""
+        x1, found = self._surveyed(x1)
+        given, n2 = (self.model, x1, x2), count_rows(x2)
+        if full:
+            return functools.partial(matrix_free.full_product, *given), (n2, found.outputs)
+        return functools.partial(matrix_free.mean_product, *given, outputs=found.outputs), (n2,)
+
+    def _surveyed(self, x: Inputs) -> tuple[Inputs, Survey]:
+        return _independent(self.model, x), survey(self.model, take_rows(x, slice(1)))
+
+    def _mean_over_outputs(self, drive: Any, x: Inputs, *others: Inputs | None) -> jax.Array:
+        x, found = self._surveyed(x)
+        sets = x, *others
+        side = _tile_side(max(count_rows(rows) for rows in sets if rows is not None))
+        job = TangentJob(self.model, found, False, side)
+
+        def in_group(group: int) -> jax.Array:
+            rows = (x if x is None else Rows(x, np.full(count_rows(x), group)) for x in sets)
+            return drive(job, *rows)
+
+        shares = track(map(in_group, range(found.groups)), found.groups, "Groups of outputs")
+        return functools.reduce(jnp.add, (share / found.outputs for share in shares))
 
 
-class Features(NamedTuple):
-    """Vectors whose products give the NNGP, and each layer's share of the NTK."""
+class EmpiricalNNGP(TiledKernel):
+    """K(x, x') = meanₒ fₒ(x) fₒ(x'), for f = `apply(params, x)` and its outputs o."""
 
-    outputs: jax.Array
-    layers: list[Factors]
+    model: Model
+
+    def __init__(self, apply: Apply, params: Any, *, dtype: DTypeLike | None = None):
+        self.model = Model(apply, params, dtype=dtype)
+
+    def full(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
+        """fᵢ(x) fⱼ(x') for all pairs of outputs, with shape (n1, n2, outputs, outputs)."""
+        x1, x2 = as_input_pair(x1, x2)
+        return tiles.pairwise(self.job(x1, x2, full=True), x1, x2)[0]
+
+    def job(self, x: Inputs, other: Inputs | None = None, full: bool = False) -> Job:
+        model = error_if(self.model, _mixes(self.model, x), INTERACTING)
+        outputs = _outputs.eval_shape(model, take_rows(x, slice(1))).size
+        rows = max(count_rows(x), count_rows(x if other is None else other))
+        return _OutputJob(model, outputs, full, _tile_side(rows))
 
 
-class DrawJob(Job):
-    """Both kernels of one network with random parameters.
+INTERACTING = (
+    "apply gives an example other outputs in a batch than alone, so it defines no kernel of two "
+    "inputs. Fix BatchNorm's statistics with use_running_average=True, and turn dropout off."
+)
+_outputs = jax.jit(lambda model, x: model.outputs(model.trained, x).astype(model.dtype))
+_mixes_examples = jax.jit(Model.mixes_examples)
 
-    If the network ends in Dense, the NNGP is averaged over that layer's parameters exactly, and the
-    NTK is that of one output. Otherwise both are means over the output's channels; the NTK's is
-    estimated without bias by one `direction` of random signs.
-    """
 
-    net: Layer
-    params: Any
-    direction: jax.Array
-    dropout_key: jax.Array
-    width: int = eqx.field(static=True)
-    products: int = eqx.field(static=True, default=1)
-    features: int = eqx.field(static=True, default=1)
+def _mixes(model: Model, x: Inputs) -> jax.Array:
+    """Tried on a few rows from across `x`, always as many, so that it is compiled once."""
+    rows = np.linspace(0, count_rows(x) - 1, CHECKED_ROWS).astype(int)
+    return _mixes_examples(model, take_rows(x, rows))
 
-    @classmethod
-    def draw(cls, net: Layer, width: int, key: jax.Array, x: Numbered, dtype: Any) -> "DrawJob":
-        params_key, signs_key, dropout_key = jax.random.split(key, 3)
-        first = x if find(net, "batchwise") else take_rows(x, slice(1))
-        output, params = _model(net, width, dtype).init_with_output(params_key, first[0])
-        require_flat(output.shape[1:-1], "A Monte Carlo estimate")
-        require_memory(
-            4 * size_in_bytes(params), f"A network of width {width:,}", "Use a smaller width."
-        )
-        signs = jax.random.rademacher(signs_key, output.shape[1:], dtype)
-        job = cls(net, params, signs / math.sqrt(len(signs)), dropout_key, width)
-        one = jax.eval_shape(DrawJob.prepare, job, first)
-        products = [f.inputs.shape[1] * f.inputs.shape[2] ** 2 for f in one.layers]
-        features = sum(leaf.size for leaf in jax.tree.leaves(one))
-        return dataclasses.replace(job, products=max(products, default=1), features=features)
+
+def _independent(model: Model, x: Inputs) -> Inputs:
+    return error_if(x, _mixes(model, x), INTERACTING)
+
+
+def _tile_side(rows: int) -> int:
+    """A power of two, so that few sizes are compiled, which leaves every core a few tiles."""
+    return min(256, 2 ** max(0, (rows // (2 * CORES)).bit_length() - 1))
+
+
+class _OutputJob(Job):
+    distinct_diagonal = False
+    model: Model
+    outputs: int = eqx.field(static=True)
+    full: bool = eqx.field(static=True)
+    side: int = eqx.field(static=True)
 
     @property
     def working_entries(self) -> int:
-        return self.products
+        return self.outputs**2 if self.full else 1
 
     @property
     def prepared_entries(self) -> int:
-        return self.features
+        return self.outputs
 
-    def prepare(self, x: Numbered) -> Features:
-        shapes = jax.eval_shape(lambda: self._probed(x, None)[1].zeros)
-        nudges = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
+    @property
+    def longest_side(self) -> int:
+        return self.side
 
-        def along_direction(nudges: dict) -> tuple[jax.Array, Any]:
-            output, probe = self._probed(x, nudges)
-            if _ends_in_dense(self.net):
-                features = probe.readout
-            else:
-                features = output / math.sqrt(output.shape[1])
-            return matmul(output, self.direction), (features, probe.inputs)
+    def prepare(self, x: Inputs) -> jax.Array:
+        return _outputs(self.model, x)
 
-        scalars, pull_back, (features, inputs) = jax.vjp(along_direction, nudges, has_aux=True)
-        n = len(scalars)
-        if find(self.net, "batchwise"):  # each output depends on all examples' positions
-            (cotangents,) = jax.vmap(pull_back)(jnp.eye(n, dtype=scalars.dtype))
-            inputs = jax.tree.map(lambda a: jnp.broadcast_to(a, (n, *a.shape)), inputs)
-        else:  # examples do not interact, so one backward pass gives the cotangents of each
-            (cotangents,) = pull_back(jnp.ones_like(scalars))
-        return Features(features, [_factors(inputs[name], c) for name, c in cotangents.items()])
-
-    def pair(self, first: Features, second: Features) -> tuple[jax.Array, jax.Array]:
-        nngp = matmul(first.outputs, second.outputs.T)
-        return nngp, sum(map(Factors.gram, first.layers, second.layers), jnp.zeros_like(nngp))
-
-    def diagonal(self, x: Numbered) -> tuple[jax.Array, ...]:
-        singles = jax.tree.map(lambda leaf: leaf[:, None], self.prepare(x))
-        return tuple(kernel[:, 0, 0] for kernel in jax.vmap(self.pair)(singles, singles))
-
-    def _probed(self, x: Numbered, nudges: dict | None) -> tuple[Any, Probe]:
-        model, probe = _model(self.net, self.width, self.direction.dtype), Probe(x[1], nudges)
-        return model.apply(self.params, x[0], probe, rngs={"dropout": self.dropout_key}), probe
-
-
-def _factors(inputs: jax.Array, cotangents: jax.Array) -> Factors:
-    """Both are (n, ..., sets, positions, size). Any axis in between joins the positions."""
-    both = inputs, cotangents.reshape(*inputs.shape[:-1], -1)
-    shape = len(inputs), inputs.shape[-3], -1
-    return Factors(*(jnp.moveaxis(a, -3, 1).reshape(*shape, a.shape[-1]) for a in both)).cheapest()
-
-
-def _ends_in_dense(net: Layer) -> bool:
-    return any(isinstance(layer, Dense) for layer in net.flattened()[-1:])
-
-
-def _model(net: Layer, width: int, dtype: Any) -> FiniteNetwork:
-    return net.finite(width, 1 if _ends_in_dense(net) else None, dtype=dtype)
+    def pair(self, first: jax.Array, second: jax.Array) -> tuple[jax.Array]:
+        if self.full:
+            return (first[:, None, :, None] * second[:, None],)
+        return (matmul(first, second.T) / self.outputs,)

@@ -1,32 +1,39 @@
 """Kernels of finite networks, averaged over random parameters."""
 
 import functools
-import math
 from collections.abc import Iterator
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 
 from nnkernels.checks import (
     Inputs,
+    any_not_finite,
+    as_choice,
     as_count,
     as_input_pair,
+    as_inputs,
     as_key,
     count_rows,
+    error_if,
     is_traced,
-    require_finite,
 )
-from nnkernels.finite.empirical import DrawJob
+from nnkernels.estimates import Moments
+from nnkernels.finite.draws import METHODS, Draws
+from nnkernels.kernels.base import Kernel
 from nnkernels.layers.base import Layer, as_network
 from nnkernels.layers.evaluation import find, input_signal
 from nnkernels.layers.signal import ArchitectureError
-from nnkernels.limit import tiles
+from nnkernels.limit.jobs import OVERFLOW
 from nnkernels.limit.results import Kernels, MonteCarloKernels
-from nnkernels.memory import require_matrix_room
+from nnkernels.limit.threaded import Compiled
+from nnkernels.memory import affordable_workers, require_matrix_room
 from nnkernels.precision import resolve_dtype
-from nnkernels.progress import track
+from nnkernels.progress import threaded_map, track
 
 
 def kernel_draws(
@@ -38,22 +45,17 @@ def kernel_draws(
     draws: int,
     key: jax.Array,
     dtype: DTypeLike | None = None,
+    method: str = "auto",
 ) -> Iterator[Kernels]:
-    """The empirical NNGP and NTK of `draws` independent networks, one network at a time."""
+    """The empirical NNGP and NTK of `draws` independent networks, one network at a time.
+
+    `method` is "networks" for Flax networks, "sampler" for the same distribution without weight
+    matrices, or "auto" for whichever is cheaper.
+    """
     x1, x2 = as_input_pair(x1, x2)
-    net, width, draws = as_network(net), as_count(width, "width"), as_count(draws, "draws")
-    input_signal(net, x1, x2)  # checks the kind of input, and any token ids
-    if x2 is not None and find(net, "batchwise"):
-        raise ArchitectureError("Its examples interact, so the kernels need x2=None.")
-    key, dtype = as_key(key), resolve_dtype(dtype)
-    require_matrix_room(count_rows(x1), count_rows(x1 if x2 is None else x2), 10 * dtype.itemsize)
-    x1, x2 = jax.device_put((x1, x2))
-    results: Iterator[Kernels] = (
-        _one_draw(net, x1, x2, key, index, width, dtype) for index in range(draws)
-    )
-    if not is_traced(net, x1, x2, key):
-        results = map(jax.block_until_ready, results)
-    return track(results, draws, f"Networks of width {width}")
+    series = _series(net, key, width, dtype, method, Kernels._fields)
+    _require_fit(series, x1, x2)
+    return map(Kernels._make, _each(series, "pairwise", as_count(draws, "draws"), x1, x2))
 
 
 def monte_carlo(
@@ -65,36 +67,109 @@ def monte_carlo(
     draws: int,
     key: jax.Array,
     dtype: DTypeLike | None = None,
+    method: str = "auto",
 ) -> MonteCarloKernels:
     """The mean of `kernel_draws`, with standard errors. Memory does not grow with `draws`.
 
     At a finite width the mean differs from `net.kernels` by a bias of order 1 / width.
     """
-    samples = kernel_draws(net, x1, x2, width=width, draws=draws, key=key, dtype=dtype)
-    mean = jnp.stack(next(samples))
-    spread = jnp.zeros_like(mean)
-    for count, sample in enumerate(samples, start=2):
-        mean, spread = _update(mean, spread, sample, count)
-    stderr = spread / math.sqrt(draws * (draws - 1)) if draws > 1 else spread + jnp.inf
-    return MonteCarloKernels(*mean, *stderr)
+    x1, x2 = as_input_pair(x1, x2)
+    series = _series(net, key, width, dtype, method, Kernels._fields)
+    _require_fit(series, x1, x2)
+    moments = _moments(series, "pairwise", as_count(draws, "draws"), x1, x2)
+    return MonteCarloKernels(*moments.mean, *moments.stderr())
 
 
-@functools.partial(jax.jit, static_argnames=("width", "dtype"))
-def _one_draw(
-    net: Layer, x1: Inputs, x2: Inputs | None, key: jax.Array, index: int, width: int, dtype: Any
-) -> Kernels:
-    first = x1, jnp.arange(count_rows(x1))
-    second = None if x2 is None else (x2, count_rows(x1) + jnp.arange(count_rows(x2)))
-    job = DrawJob.draw(net, width, jax.random.fold_in(key, index), first, dtype)
-    if find(net, "batchwise"):
-        features = job.prepare(first)
-        return Kernels(*require_finite(job.pair(features, features)))
-    return Kernels(*tiles.pairwise(job, first, second))
+class MonteCarloKernel(Kernel):
+    """The base class of MonteCarloNNGP and MonteCarloNTK.
+
+    Every call redraws the same networks from `key`, so all its matrices belong to one kernel.
+    """
+
+    series: Draws
+    draws: int = eqx.field(static=True)
+
+    def __init__(self, wanted: str, net: Layer, width: int, draws: int, key: jax.Array, dtype: Any):
+        self.series = _series(net, key, width, dtype, "networks", (wanted,))
+        self.draws = as_count(draws, "draws")
+        if find(net, "batchwise") or find(net, "marks_own_input"):
+            raise ArchitectureError(
+                "With Dropout, BatchNorm or AcrossExamples, a finite network's output is no "
+                "function of one input, so it gives no kernel. Use monte_carlo for one matrix."
+            )
+
+    def __call__(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
+        x1, x2 = as_input_pair(x1, x2)
+        _require_fit(self.series, x1, x2)
+        return _moments(self.series, "pairwise", self.draws, x1, x2).mean[0]
+
+    def diag(self, x: Inputs) -> jax.Array:
+        x = as_inputs(x, "x")
+        input_signal(self.series.net, x)
+        return _moments(self.series, "diagonal", self.draws, x).mean[0]
 
 
-@jax.jit
-def _update(mean: jax.Array, spread: jax.Array, sample: Kernels, count: Any) -> tuple[Any, Any]:
-    """Welford's update. `spread` is the root of the summed squares, which alone could overflow."""
-    step = jnp.stack(sample) - mean
-    share = (1 / count).astype(mean.dtype)
-    return mean + step * share, jnp.hypot(spread, step * jnp.sqrt(1 - share))
+class MonteCarloNNGP(MonteCarloKernel):
+    """The mean NNGP of `draws` networks of this `width`. One draw gives random features."""
+
+    def __init__(
+        self, net: Layer, *, width: int, draws: int, key: jax.Array, dtype: DTypeLike | None = None
+    ):
+        super().__init__("nngp", net, width, draws, key, dtype)
+
+
+class MonteCarloNTK(MonteCarloKernel):
+    """The mean NTK of `draws` networks of this `width`."""
+
+    def __init__(
+        self, net: Layer, *, width: int, draws: int, key: jax.Array, dtype: DTypeLike | None = None
+    ):
+        super().__init__("ntk", net, width, draws, key, dtype)
+
+
+def _series(
+    net: Layer, key: jax.Array, width: int, dtype: Any, method: str, wanted: tuple[str, ...]
+) -> Draws:
+    net, method = as_network(net), as_choice(method, "method", METHODS)
+    if method == "sampler" and find(net, "batchwise"):
+        raise ArchitectureError('Its examples interact, so the sampler does not apply. Use "auto".')
+    return Draws(net, as_key(key), as_count(width, "width"), resolve_dtype(dtype), method, wanted)
+
+
+def _require_fit(series: Draws, x1: Inputs, x2: Inputs | None) -> None:
+    input_signal(series.net, x1, x2)  # checks the kind of input, and any token ids
+    if x2 is not None and find(series.net, "batchwise"):
+        raise ArchitectureError("Its examples interact, so the kernels need x2=None.")
+    n1, n2 = count_rows(x1), count_rows(x1 if x2 is None else x2)
+    require_matrix_room(n1, n2, 5 * len(series.wanted) * series.dtype.itemsize)
+
+
+def _each(series: Draws, name: str, count: int, *inputs: Inputs) -> Iterator[Any]:
+    """The results of a method of `series`, draw by draw, on as many cores as memory allows."""
+    if is_traced(series, inputs):
+        return (_one(series, name, index, *inputs) for index in range(count))
+    inputs = jax.device_put(inputs)
+    draw = Compiled(series, name, np.int32(0), *inputs)
+    what = f"A draw of width {series.width:,} on these inputs"
+    workers = affordable_workers(draw.working_bytes, what, "Use fewer rows, or a smaller width.")
+    results = threaded_map(lambda index: draw(np.int32(index), *inputs), range(count), workers)
+    return track(map(_finite, results), count, f"Networks of width {series.width:,}")
+
+
+def _moments(series: Draws, name: str, count: int, *inputs: Inputs) -> Moments:
+    if is_traced(series, inputs):
+        one = jax.checkpoint(lambda index: _one(series, name, index, *inputs))
+        start = Moments.like(jax.eval_shape(one, 0))
+        return jax.lax.scan(lambda seen, i: (seen.add(one(i)), None), start, jnp.arange(count))[0]
+    samples = _each(series, name, count, *inputs)
+    first = next(samples)
+    return functools.reduce(Moments.add, samples, Moments.like(first).add(first))
+
+
+@functools.partial(jax.jit, static_argnames="name")
+def _one(series: Draws, name: str, index: Any, *inputs: Inputs) -> Any:
+    return _finite(getattr(series, name)(index, *inputs))
+
+
+def _finite(kernels: Any) -> Any:
+    return error_if(kernels, any_not_finite(kernels), OVERFLOW, OverflowError)

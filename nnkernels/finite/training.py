@@ -1,17 +1,20 @@
 """Ensembles of finite networks, trained with Optax."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import equinox as eqx
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.typing import ArrayLike
 
 from nnkernels.checks import (
     Inputs,
+    as_choice,
     as_count,
     as_inputs_like,
     as_key,
@@ -20,26 +23,52 @@ from nnkernels.checks import (
     is_traced,
     require_finite,
     row_blocks,
+    take_rows,
 )
+from nnkernels.finite.descent import History, Recipe, Run, predictor, train
+from nnkernels.finite.matrix_free import full_product, top_eigenvalues
+from nnkernels.finite.model import Model
 from nnkernels.layers.evaluation import require_flat
-from nnkernels.memory import require_memory, size_in_bytes
-from nnkernels.progress import CORES, threaded_map, track
+from nnkernels.losses import LOSSES, as_probabilities, largest_curvature
+from nnkernels.memory import affordable_workers, require_memory, size_in_bytes
+from nnkernels.progress import threaded_map, track
 
 DIVERGED = 100  # a final loss this many times the first is on its way to infinity
+
+
+class DivergenceError(FloatingPointError):
+    """Training diverged. `max_learning_rate` is the largest that is stable at the start."""
+
+    def __init__(self, max_learning_rate: float):
+        super().__init__(max_learning_rate)
+        self.max_learning_rate = max_learning_rate
+
+    def __str__(self) -> str:
+        return (
+            "Training diverged. Lower the learning rate: at their start, these networks are stable "
+            f"under full-batch gradient descent up to a rate of {self.max_learning_rate:.3g}. "
+            "Small batches, narrow networks and optimisers such as Adam may need less."
+        )
 
 
 class Ensemble(eqx.Module):
     """Trained networks. `losses` has shape (members, steps + 1), and starts before training.
 
     `initial_params` and `params` hold the members' Flax variables, stacked on a leading axis.
+    `history` holds what was recorded, if anything was.
     """
 
-    model: nn.Module = eqx.field(static=True)
+    recipe: Recipe = eqx.field(static=True)
     x: Inputs
     y: jax.Array
     initial_params: Any
     params: Any
     losses: jax.Array
+    history: History | None
+
+    @property
+    def model(self) -> nn.Module:
+        return self.recipe.model
 
     def predict(self, x_test: Inputs) -> jax.Array:
         """Each member's outputs, with shape (members, m) or (members, m, outputs), like y."""
@@ -51,8 +80,9 @@ class Ensemble(eqx.Module):
 
     def _outputs(self, params: Any, x_test: Inputs) -> jax.Array:
         x_test = as_inputs_like(x_test, "x_test", self.x, "x")
-        blocks = row_blocks(x_test, max(len(self.y), 32))  # as many rows as fitted in training
-        outputs = jnp.concatenate([_apply_each(self.model, params, block) for block in blocks], 1)
+        blocks = row_blocks(x_test, max(self.recipe.batch_size, 32))  # that many fit in training
+        given = self.model, self.recipe.taylor_degree, self.initial_params, params
+        outputs = jnp.concatenate([_apply_each(*given, block) for block in blocks], 1)
         return require_finite(outputs.reshape(*outputs.shape[:2], *self.y.shape[1:]))
 
 
@@ -65,72 +95,112 @@ def train_ensemble(
     steps: int,
     members: int,
     key: jax.Array,
+    loss: str = "squared",
+    batch_size: int | None = None,
+    taylor_degree: int | None = None,
+    record: Iterable[int] = (),
+    x_test: Inputs | None = None,
+    drift_rows: int = 32,
 ) -> Ensemble:
-    """Train independent copies of a Flax model, such as `net.finite(width)`, on the full batch.
+    """Train independent copies of a Flax model, such as `net.finite(width)`.
 
-    The loss is half the squared error, averaged over examples and outputs. So with
-    `optax.sgd(rate)`, the result compares with `GradientFlow` at t = rate x steps.
+    Args:
+        loss: "squared" is half the squared error, averaged over examples and outputs. With
+            `optax.sgd(rate)` it compares with `GradientFlow` at t = rate x steps. "cross_entropy"
+            takes labels or probabilities as y.
+        batch_size: by default all rows. Each epoch is shuffled, and leaves out a last part batch.
+        taylor_degree: train each network's expansion about its start; 1 linearises it.
+        record: the numbers of steps, besides 0, after which `history` gets an entry.
+        x_test: the inputs whose predictions are recorded, by default `x`.
+        drift_rows: kernel drift is recorded on this many first rows of `x`, or not at all for 0.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a Flax module, like net.finite(512), not {type(model)}.")
     if not hasattr(optimizer, "update"):
         raise TypeError("optimizer must be an Optax optimiser, such as optax.sgd(0.1).")
-    (x, y), key = as_training_set(x, y), as_key(key)
-    steps, members = as_count(steps, "steps", 0), as_count(members, "members")
-    output, params = jax.eval_shape(model.init_with_output, key, x)
+    (x, y), key, steps = as_training_set(x, y), as_key(key), as_count(steps, "steps", 0)
+    recipe = Recipe(
+        model,
+        optimizer,
+        as_choice(loss, "loss", LOSSES),
+        steps,
+        len(y) if batch_size is None else min(as_count(batch_size, "batch_size"), len(y)),
+        None if taylor_degree is None else as_count(taylor_degree, "taylor_degree"),
+        _recorded_steps(record, steps),
+        as_count(drift_rows, "drift_rows", 0),
+    )
+    if x_test is not None and not recipe.recorded:
+        raise ValueError("x_test is for recorded predictions. Pass the steps as `record` too.")
+    x_test = x if x_test is None else as_inputs_like(x_test, "x_test", x, "x")
+    y, keys = _targets(recipe, x, y), jax.random.split(key, as_count(members, "members"))
+    runs = _train_each(recipe, x, y, x_test, keys)
+    diverged = ~(runs.growth <= DIVERGED).all()
+    if not is_traced(diverged) and diverged:
+        raise DivergenceError(_max_learning_rate(recipe, x, y, runs.initial))
+    losses = error_if(runs.losses, diverged, "Training diverged. Lower the learning rate.")
+    history = runs.history
+    if history is not None:
+        predictions = history.predictions.reshape(*history.predictions.shape[:3], *y.shape[1:])
+        history = history._replace(steps=np.array(recipe.recorded), predictions=predictions)
+    return Ensemble(recipe, x, y, runs.initial, runs.trained, losses, require_finite(history))
+
+
+def _recorded_steps(record: Iterable[int], steps: int) -> tuple[int, ...]:
+    if not isinstance(record, Iterable):
+        raise TypeError(f"record must list numbers of steps, like [10, 100], not {record!r}.")
+    wanted = {as_count(step, "An entry of record", 0) for step in np.asarray([*record]).tolist()}
+    if max(wanted, default=0) > steps:
+        raise ValueError(f"record asks for step {max(wanted)}, but training has {steps}.")
+    return tuple(sorted(wanted | {0})) if wanted else ()
+
+
+def _targets(recipe: Recipe, x: Inputs, y: jax.Array) -> jax.Array:
+    batch = take_rows(x, slice(recipe.batch_size))
+    output, variables = jax.eval_shape(recipe.model.init_with_output, jax.random.key(0), batch)
+    if "params" not in variables:
+        raise ValueError("The model has no parameters to train.")
     require_flat(output.shape[1:-1], "Training")
-    if output.shape not in (y.shape, (*y.shape, 1)):
+    shape = (len(y), *output.shape[1:])
+    if recipe.loss == "cross_entropy":
+        y = as_probabilities(y, output.size // recipe.batch_size)
+    if shape not in (y.shape, (*y.shape, 1)):
         raise ValueError(
-            f"The model's outputs have shape {output.shape}, but y has shape {y.shape}. "
+            f"The model's outputs have shape {shape}, but y has shape {y.shape}. "
             "Set `outputs` in net.finite to the number of columns in y."
         )
-    keys = jax.random.split(key, members)
-    if is_traced(x, y, key):
-        initial, trained, losses = jax.lax.map(
-            lambda k: _train(model, optimizer, steps, x, y, k), keys
-        )
-    else:
-        train = _train.lower(model, optimizer, steps, x, y, key).compile()
-        working = getattr(train.memory_analysis(), "temp_size_in_bytes", 0)
-        require_memory(
-            4 * members * size_in_bytes(params) + min(members, CORES) * working,
-            f"Training {members} such networks on {len(y):,} rows",
-            "Use a smaller width, fewer rows, or a few members at a time with different keys.",
-        )
-        runs = threaded_map(lambda key: jax.block_until_ready(train(x, y, key)), keys)
-        finished = track(runs, members, "Training networks")
-        initial, trained, losses = jax.tree.map(lambda *leaves: jnp.stack(leaves), *finished)
-    losses = error_if(
-        losses,
-        ~(jnp.isfinite(losses[:, -1]) & (losses[:, -1] <= DIVERGED * losses[:, 0])).all(),
-        "Training diverged. Lower the learning rate: plain gradient descent needs less than "
-        "GradientFlow(net, x, y).max_learning_rate, and narrow networks less still.",
-        FloatingPointError,
-    )
-    return Ensemble(model, x, y, initial, trained, losses)
+    return y
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _train(
-    model: nn.Module, optimizer: Any, steps: int, x: Inputs, y: jax.Array, key: jax.Array
-) -> tuple[Any, Any, jax.Array]:
-    def loss(params: Any, index: Any) -> jax.Array:
-        output: Any = model.apply(params, x, rngs={"dropout": jax.random.fold_in(key, index)})
-        return optax.l2_loss(output.reshape(y.shape), y.astype(output.dtype)).mean()
-
-    def step(carry: Any, index: jax.Array) -> tuple[Any, jax.Array]:
-        params, state = carry
-        value, gradient = jax.value_and_grad(loss)(params, index)
-        updates, state = optax.with_extra_args_support(optimizer).update(
-            gradient, state, params, value=value, grad=gradient, value_fn=lambda p: loss(p, index)
-        )
-        return (optax.apply_updates(params, updates), state), value
-
-    initial = model.init(key, x)
-    (trained, _), losses = jax.lax.scan(step, (initial, optimizer.init(initial)), jnp.arange(steps))
-    return initial, trained, jnp.append(losses, loss(trained, steps))
+def _train_each(recipe: Recipe, x: Inputs, y: jax.Array, x_test: Inputs, keys: jax.Array) -> Run:
+    """One compiled program serves all members, which run on a thread each."""
+    if is_traced(x, y, x_test, keys):
+        return jax.lax.map(functools.partial(train, recipe, x, y, x_test), keys)
+    lowered = train.lower(recipe, x, y, x_test, keys[0])
+    what = f"Training {len(keys)} such networks on {recipe.batch_size:,} rows a step"
+    cure = "Use a smaller width or batch_size, or a few members at a time with different keys."
+    require_memory(2 * len(keys) * size_in_bytes(lowered.out_info), what, cure)
+    compiled = lowered.compile()
+    working = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
+    workers = affordable_workers(working, what, cure)
+    runs = threaded_map(lambda key: jax.device_get(compiled(x, y, x_test, key)), keys, workers)
+    finished = track(runs, len(keys), "Training networks")
+    return jax.tree.map(lambda *leaves: jnp.asarray(np.stack(leaves)), *finished)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _apply_each(model: nn.Module, params: Any, x: Inputs) -> Any:
-    return jax.lax.map(lambda member: model.apply(member, x), params)
+def _max_learning_rate(recipe: Recipe, x: Inputs, y: jax.Array, initial: Any) -> float:
+    """2 / λ, for the largest eigenvalue λ of any member's Gauss-Newton matrix at the start."""
+    members, shape = len(jax.tree.leaves(initial)[0]), (len(y), y.size // len(y))
+    dtype = jnp.promote_types(jax.tree.leaves(initial)[0].dtype, jnp.float32)
+
+    def largest(member: int) -> float:
+        model = Model(recipe.model.apply, take_rows(initial, member), dtype=dtype)
+        product = functools.partial(full_product, model, x, x, block=recipe.batch_size)
+        return top_eigenvalues(product, shape, 1, dtype)[0]
+
+    top = max(track(map(largest, range(members)), members, "Finding a stable learning rate"))
+    return float(2 / (top * largest_curvature(recipe.loss, y)))
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _apply_each(model: nn.Module, degree: int | None, initial: Any, params: Any, x: Inputs) -> Any:
+    return jax.lax.map(lambda own: predictor(model, own[0], degree)(own[1], x), (initial, params))

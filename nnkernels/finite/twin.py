@@ -3,6 +3,7 @@
 import functools
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,7 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from nnkernels.checks import Inputs
+from nnkernels.checks import Inputs, as_inputs
+from nnkernels.finite.parameterisations import Role, Scaling, scalings
 from nnkernels.inputs import Structured, unpack
 from nnkernels.layers.base import Layer, Scope
 from nnkernels.layers.combinators import Sequential
@@ -19,19 +21,25 @@ from nnkernels.layers.evaluation import find
 from nnkernels.layers.scales import Scales
 from nnkernels.precision import matmul
 
+# (inputs, kernel, the deviation that the kernel was drawn with) -> their product
+Multiply = Callable[[jax.Array, jax.Array, Any], jax.Array]
+
 
 @dataclass
 class Probe:
     """Watches a forward pass: what each set of weights multiplies, and the shape of its results.
 
     `nudges` are added to those results, so that a gradient in them gives their cotangents. `rows`
-    number the examples, which gives each its own dropout mask however they are batched.
+    number the examples, which gives each its own dropout mask however they are batched. `multiply`
+    replaces the product with each matrix that is used only once.
     """
 
-    rows: jax.Array
+    rows: jax.Array | None = None
     nudges: dict[str, jax.Array] | None = None
+    multiply: Multiply | None = None
     zeros: dict[str, jax.Array] = field(default_factory=dict)
     inputs: dict[str, jax.Array] = field(default_factory=dict)
+    scalings: dict[str, dict[str, Scaling]] = field(default_factory=dict)
     readout: jax.Array | None = None  # the last inputs, scaled so that their products give the NNGP
 
 
@@ -40,24 +48,51 @@ class FiniteNetwork(nn.Module):
 
     {"params": {"Conv_0": {"kernel": ..., "bias": ...}, "Dense_0": ...}}
 
-    Dropout acts only if the call has a random stream named "dropout".
+    Dropout acts only if the call has a random stream named "dropout". A `base_width` means muP.
     """
 
     net: Layer
     width: int
     outputs: int | None
     dtype: DTypeLike
+    base_width: int | None = None
 
     @nn.compact
     def __call__(self, x: Inputs, probe: Probe | None = None) -> jax.Array:
         values, extras = unpack(x if isinstance(x, Structured) else jnp.asarray(x))
         values = jnp.asarray(values, None if find(self.net, "reads_tokens") else self.dtype)
         values = values[:, None] if values.ndim == 1 else values
-        scope = _FlaxScope(self.width, jnp.dtype(self.dtype), extras, extras.mask, probe=probe)
+        scope = _FlaxScope(self.width, jnp.dtype(self.dtype), extras, extras.mask)
+        scope.probe, scope.base_width = probe, self.base_width
         if self.has_rng("dropout"):
-            rows = jnp.arange(len(values)) if probe is None else probe.rows
+            rows = jnp.arange(len(values)) if probe is None or probe.rows is None else probe.rows
             scope.keys = jax.vmap(jax.random.fold_in, (None, 0))(self.make_rng("dropout"), rows)
         return Sequential(self.net).forward(scope.masked(values), scope, self.outputs)
+
+    @nn.nowrap
+    def adaptive(self, optimizer: Any, x: Inputs) -> Any:
+        """`optimizer`, which is Adam or another that normalises its steps, with muP's rates.
+
+        `x` gives the inputs' shape. Gradients are rescaled too, so that Adam's ε keeps its size
+        relative to them. Yang et al. 2022, Tensor Programs V, arXiv:2203.03466.
+        """
+        import optax
+
+        probe, x = Probe(), as_inputs(x, "x")
+        jax.eval_shape(lambda: self.init(jax.random.key(0), x, probe))
+        factors = {
+            (layer, name): scaling.adaptive
+            for layer, own in probe.scalings.items()
+            for name, scaling in own.items()
+        }
+
+        def rescale(power: int) -> Any:
+            def one(path: Any, leaf: jax.Array) -> jax.Array:
+                return leaf * factors[path[-2].key, path[-1].key] ** power
+
+            return optax.stateless(lambda updates, _: jax.tree.map_with_path(one, updates))
+
+        return optax.chain(rescale(-1), optimizer, rescale(1))
 
 
 @dataclass
@@ -72,66 +107,60 @@ class _FlaxScope(Scope):
         fan_in: tuple[int, ...],
         units: int,
         places: int | None = None,
+        *,
+        wide: bool | None = None,
+        readout: bool = False,
     ) -> "_Weights":
         name = f"{kind}_{self.counts[kind]}"
         self.counts[kind] += 1
-        size, widening = math.prod(fan_in), self.width if self.wide else 1
-        stds = scales.w_std / math.sqrt(size), scales.b_std
-        gains: Any = (widening**-0.5, 1.0) if scales.standard else stds
-        starts: Any = (stds[0] * widening**0.5, stds[1]) if scales.standard else (1.0, 1.0)
-        # Scaling a parameter's effect by s, and its value by 1 / s, scales its learning rate by s².
-        speed = math.sqrt(self.learning_rate) or 1
+        role = Role(math.prod(fan_in), self.wide if wide is None else wide, readout)
+        own = scalings(scales, role, self.width, self.base_width)
+        own = {part: scaling.faster(self.learning_rate or 1) for part, scaling in own.items()}
         leading = (places,) if places else ()
         shapes = {"kernel": (*leading, *fan_in, units), "bias": (*leading, units)}
-        wanted = list(zip(shapes.items(), starts, strict=True))[: 1 if scales.b_std is None else 2]
-        values = _Parameters(name=name)(
-            [(*named, start / speed) for named, start in wanted], self.dtype
-        )
+        values = _Parameters(name=name)(own, shapes, self.dtype)
         if self.learning_rate == 0:
             values = jax.lax.stop_gradient(values)
-        values[0] = values[0].reshape(*leading, size, units)
-        gains = [jnp.asarray(gain * speed, self.dtype) for gain in gains[: len(values)]]
-        return _Weights(
-            name, values, gains, stds[: len(values)], self.probe, self.learning_rate > 0
-        )
+        values["kernel"] = values["kernel"].reshape(*leading, role.fan_in, units)
+        if self.probe is not None:
+            self.probe.scalings[name] = own
+        return _Weights(name, values, own, self.probe, self.learning_rate > 0)
 
 
 class _Parameters(nn.Module):
     @nn.compact
-    def __call__(
-        self, specs: list[tuple[str, tuple[int, ...], Any]], dtype: Any
-    ) -> list[jax.Array]:
-        def normal(key: jax.Array, shape: tuple[int, ...], std: Any) -> jax.Array:
-            return jnp.asarray(std, dtype) * jax.random.normal(key, shape, dtype)
+    def __call__(self, own: dict[str, Scaling], shapes: dict, dtype: Any) -> dict[str, jax.Array]:
+        def normal(key: jax.Array, part: str) -> jax.Array:
+            return jnp.asarray(own[part].start, dtype) * jax.random.normal(key, shapes[part], dtype)
 
-        return [
-            self.param(name, functools.partial(normal, shape=shape, std=std))
-            for name, shape, std in specs
-        ]
+        return {part: self.param(part, functools.partial(normal, part=part)) for part in own}
 
 
 @dataclass
 class _Weights:
-    """A kernel and perhaps a bias, each with the gain that multiplies it."""
+    """A kernel and perhaps a bias."""
 
     name: str
-    values: list[jax.Array]
-    gains: list[jax.Array]
-    stds: tuple[Any, ...]
+    values: dict[str, jax.Array]
+    scalings: dict[str, Scaling]
     probe: Probe | None
     trained: bool
 
     def __call__(self, x: jax.Array) -> jax.Array:
         self.record(x)
-        return self.nudged(self.product(x))
+        return self.nudged(self.product(x, self.probe.multiply if self.probe else None))
 
-    def product(self, x: jax.Array) -> jax.Array:
-        kernel, scaled = self.values[0], x * self.gains[0]
+    def product(self, x: jax.Array, multiply: Multiply | None = None) -> jax.Array:
+        kernel = self.values["kernel"]
+        gains = {part: jnp.asarray(own.gain, kernel.dtype) for part, own in self.scalings.items()}
+        x = x * gains["kernel"]
         if kernel.ndim == 3:  # x is (n, places, fan-in), and each place has its own weights
-            result = matmul(scaled.swapaxes(0, 1), kernel).swapaxes(0, 1)
+            result = matmul(x.swapaxes(0, 1), kernel).swapaxes(0, 1)
+        elif multiply:
+            result = multiply(x, kernel, self.scalings["kernel"].start)
         else:
-            result = matmul(scaled, kernel)
-        return result if len(self.values) == 1 else result + self.gains[1] * self.values[1]
+            result = matmul(x, kernel)
+        return result + gains["bias"] * self.values["bias"] if "bias" in gains else result
 
     def nudged(self, result: jax.Array) -> jax.Array:
         if self.probe is None or not self.trained:
@@ -142,13 +171,14 @@ class _Weights:
     def record(self, x: jax.Array) -> None:
         if self.probe is None:
             return
-        inputs = _with_constant(x, self.gains)
-        places = len(self.values[0]) if self.values[0].ndim == 3 else 1
+        kernel, own = self.values["kernel"], self.scalings.values()
+        inputs = _with_constant(x, [scaling.gain for scaling in own])
+        places = len(kernel) if kernel.ndim == 3 else 1
         self.probe.inputs[self.name] = inputs.reshape(len(x), places, -1, inputs.shape[-1])
-        self.probe.readout = _with_constant(x, self.stds)
+        self.probe.readout = _with_constant(x, [scaling.start * scaling.gain for scaling in own])
 
 
-def _with_constant(x: jax.Array, scales: Any) -> jax.Array:
+def _with_constant(x: jax.Array, scales: list[Any]) -> jax.Array:
     """`x` times the first scale, and the second, if there is one, as the input of a bias."""
     constant = [jnp.full_like(x[..., :1], scale) for scale in scales[1:]]
     return jnp.concatenate([x * jnp.asarray(scales[0], x.dtype), *constant], -1)

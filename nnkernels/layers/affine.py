@@ -61,9 +61,10 @@ class WeightedLayer(Layer):
         places: int | None = None,
     ) -> jax.Array:
         units = outputs or scope.units(self.width_factor)
-        result = scope.weights(type(self).__name__, self.scales, fan_in, units, places)(x)
+        kind, readout = type(self).__name__, outputs is not None
+        weights = scope.weights(kind, self.scales, fan_in, units, places, readout=readout)
         scope.wide = True
-        return result
+        return weights(x)
 
 
 class Dense(WeightedLayer):

@@ -87,23 +87,31 @@ class Attention(WeightedLayer):
 
     def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:
         _require_positions(x.shape[1:-1])
-        embedded = scope.masked(self.positions.forward(x, scope, None)) if self.positions else x
+        if scope.base_width and not self.tied:
+            raise ArchitectureError('muP needs scaling="1/d".')
+        plain = x, scope.wide
+        embedded = plain
+        if self.positions:
+            embedded = scope.masked(self.positions.forward(x, scope, None)), True
         units = scope.units(self.width_factor)
         heads = 1 if self.tied else math.ceil(units**0.5)
 
-        def project(kind: str, source: jax.Array, size: int) -> jax.Array:
-            rows = source.reshape(len(x), -1, source.shape[-1])
-            result = scope.weights(kind, Scales(1.0), rows.shape[-1:], heads * size)(rows)
-            return result.reshape(*rows.shape[:2], heads, size).swapaxes(1, 2)
+        def project(kind: str, source: tuple[jax.Array, bool], size: int) -> jax.Array:
+            rows, wide = source[0].reshape(len(x), -1, source[0].shape[-1]), source[1]
+            weights = scope.weights(kind, Scales(1.0), rows.shape[-1:], heads * size, wide=wide)
+            return weights(rows).reshape(*rows.shape[:2], heads, size).swapaxes(1, 2)
 
         keys = project("Keys", embedded, units)
         queries = keys if self.tied else project("Queries", embedded, units)
-        values = project("Values", embedded if self.embed_values else x, math.ceil(units / heads))
+        values = project(
+            "Values", embedded if self.embed_values else plain, math.ceil(units / heads)
+        )
         logits = matmul(queries, keys.mT) / (units if self.tied else units**0.5)
         mask = None if scope.mask is None else scope.mask.reshape(len(x), 1, 1, -1)
         mixed = (
             matmul(self.weighting(logits, mask), values).swapaxes(1, 2).reshape(*x.shape[:-1], -1)
         )
+        scope.wide = True
         return self._affine(mixed, scope, outputs, mixed.shape[-1:])
 
     def weighting(self, logits: jax.Array, mask: jax.Array | None) -> jax.Array:

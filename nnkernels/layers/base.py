@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.typing import DTypeLike
 
-from nnkernels.checks import Inputs, as_count, is_traced
+from nnkernels.checks import Inputs, as_choice, as_count, is_traced
 from nnkernels.layers import evaluation
 from nnkernels.layers.evaluation import Covariances
 from nnkernels.layers.scope import Scope as Scope
@@ -92,11 +92,20 @@ class Layer(eqx.Module):
         return evaluation.propagate(self, covariances)
 
     def finite(
-        self, width: int, outputs: int | None = 1, *, dtype: DTypeLike | None = None
+        self,
+        width: int,
+        outputs: int | None = 1,
+        *,
+        dtype: DTypeLike | None = None,
+        parameterisation: str = "ntk",
+        base_width: int = 1,
     ) -> "FiniteNetwork":
         """This network as a Flax module whose layers have `width_factor * width` units.
 
         The last affine layer has `outputs` units, or is as wide as the others if that is None.
+
+        With `parameterisation="mup"`, features move at every width. The model equals the usual one
+        at `base_width`. SGD needs no more; for Adam, use `model.adaptive(optax.adam(rate), x)`.
         """
         from nnkernels.finite.twin import FiniteNetwork  # Flax is slow to import
 
@@ -105,7 +114,9 @@ class Layer(eqx.Module):
         net = jax.tree.map(
             lambda leaf: leaf if is_traced(leaf) or np.ndim(leaf) else float(leaf), self
         )
-        return FiniteNetwork(net, as_count(width, "width"), outputs, resolve_dtype(dtype))
+        maximal = as_choice(parameterisation, "parameterisation", ("ntk", "mup")) == "mup"
+        base = as_count(base_width, "base_width") if maximal else None
+        return FiniteNetwork(net, as_count(width, "width"), outputs, resolve_dtype(dtype), base)
 
 
 def as_network(net: object) -> Layer:

@@ -76,10 +76,9 @@ class PositionalEmbedding(Layer):
             if self.share
             else x.shape[-1]
         )
-        vectors = scope.weights(type(self).__name__, Scales(self.w_std), (len(root),), units)(
-            inputs
-        )
-        vectors = vectors.reshape(*x.shape[:-1], units)
+        kind, scales = type(self).__name__, Scales(self.w_std)
+        weights = scope.weights(kind, scales, (len(root),), units, wide=False)
+        vectors = weights(inputs).reshape(*x.shape[:-1], units)
         return jnp.concatenate([x, vectors], -1) if self.share else x + vectors
 
     def correlations(self, shape: Shape) -> np.ndarray:

@@ -87,7 +87,8 @@ class Recurrent(WeightedLayer):
             scope.weights(kind, self.scales, x.shape[-1:], units)(x) for _ in range(self.gates)
         ]
         recurrent = [
-            scope.weights(kind, Scales(self.recurrent_std), (units,), units) for _ in drives
+            scope.weights(kind, Scales(self.recurrent_std), (units,), units, wide=True)
+            for _ in drives
         ]
         drives = [weights.nudged(drive) for weights, drive in zip(recurrent, drives, strict=True)]
         states, used = self.run(drives, [weights.product for weights in recurrent])

@@ -29,7 +29,7 @@ class Weights(Protocol):
 class Scope:
     """The state of a forward pass. Layers update `mask` and `wide` as their signals change.
 
-    `keys` holds a random key for each example, if dropout is on.
+    `keys` holds a random key for each example, if dropout is on. A `base_width` means muP.
     """
 
     width: int
@@ -39,6 +39,7 @@ class Scope:
     wide: bool = False
     learning_rate: float = 1
     keys: jax.Array | None = None
+    base_width: int | None = None
 
     def weights(
         self,
@@ -47,8 +48,15 @@ class Scope:
         fan_in: tuple[int, ...],
         units: int,
         places: int | None = None,
+        *,
+        wide: bool | None = None,
+        readout: bool = False,
     ) -> Weights:
-        """Fresh parameters, named after `kind`: one set, or one for each of `places`."""
+        """Fresh parameters, named after `kind`: one set, or one for each of `places`.
+
+        Their fan-in grows with the width if `wide`, or by default if the signal does. A `readout`
+        gives the network's outputs.
+        """
         raise ArchitectureError("this scope has no parameters.")
 
     def units(self, width_factor: float) -> int:

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -10,7 +10,6 @@ import jax
 from nnkernels.checks import Inputs
 from nnkernels.memory import require_matrix_room, size_in_bytes
 
-PANEL_BYTES = 2**26
 OVERFLOW = (
     "The kernel overflows or underflows its number type. Rescale the inputs, or use float64 in "
     "place of float32. In a deep network, lower w_std if the kernel grows and raise it if it "
@@ -21,6 +20,9 @@ OVERFLOW = (
 
 class Job(eqx.Module):
     """Something to compute for every pair of inputs. Results are pytrees of arrays."""
+
+    distinct_diagonal: ClassVar[bool] = True  # `diagonal` overrules `pair` for x2=None
+    panel_bytes: ClassVar[int] = 2**26  # of prepared inputs that are kept at a time
 
     @property
     @abc.abstractmethod
@@ -37,6 +39,11 @@ class Job(eqx.Module):
         """Entries per input in what `prepare` returns, for jobs where that limits a tile."""
         return 1
 
+    @property
+    def longest_side(self) -> float:
+        """Of a tile, for jobs where `prepare` is most of the work."""
+        return math.inf
+
     @abc.abstractmethod
     def prepare(self, x: Inputs) -> Any:
         """Whatever depends on one input alone, for a tile's worth of inputs."""
@@ -45,18 +52,20 @@ class Job(eqx.Module):
     def pair(self, first: Any, second: Any) -> Any:
         """The results for two prepared sets of inputs, each shaped (n1, n2, ...)."""
 
-    @abc.abstractmethod
     def diagonal(self, x: Inputs) -> Any:
         """The results for each input with itself, each shaped (n, ...)."""
+        singles = jax.tree.map(lambda leaf: leaf[:, None], self.prepare(x))
+        return jax.tree.map(lambda result: result[:, 0, 0], jax.vmap(self.pair)(singles, singles))
 
     def mirror(self, result: Any) -> Any:
-        """One array of results as it would be with the two inputs exchanged."""
-        return result.swapaxes(0, 1)
+        """One array of results as it would be with the two inputs exchanged.
 
+        By default its axes come in pairs, one for each input.
+        """
+        return result.transpose([axis ^ 1 for axis in range(result.ndim)])
 
-def tiles_per_panel(prepared_tile: Any) -> int:
-    """How many prepared tiles are kept at a time."""
-    return max(1, PANEL_BYTES // size_in_bytes(prepared_tile))
+    def tiles_per_panel(self, prepared_tile: Any) -> int:
+        return max(1, self.panel_bytes // max(1, size_in_bytes(prepared_tile)))
 
 
 def require_room(tile_result: Any, n1: int, n2: int) -> None:

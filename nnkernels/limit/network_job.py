@@ -77,9 +77,7 @@ class NetworkJob(Job):
         return self._results(Pass({}, Pairs.BATCH, extras), self._tile(values, values))
 
     def mirror(self, result: Any) -> Any:
-        if self.snapshots:
-            return result.swapaxes(0, 1)
-        return result.transpose([axis ^ 1 for axis in range(result.ndim)])
+        return result.swapaxes(0, 1) if self.snapshots else super().mirror(result)
 
     def statistics(self, paired: Tile | InputTile, extras: Extras) -> dict[int, Any]:
         """Each slot's statistics, for inputs paired with themselves."""

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
-from nnkernels.limit.jobs import OVERFLOW, Job, require_room, tiles_per_panel
-from nnkernels.memory import aligned_empty
+from nnkernels.limit.jobs import OVERFLOW, Job, require_room
+from nnkernels.memory import aligned_empty, size_in_bytes
 from nnkernels.progress import threaded_map, track
 
 # Each core already has a tile, so XLA's splitting of a loop over threads only gets in the way.
@@ -35,12 +35,12 @@ class Rows:
 
 
 class Compiled:
-    """A job's method, compiled for arguments like `examples`, at the least cost per call."""
+    """A pytree's method, compiled for arguments like `examples`, at the least cost per call."""
 
-    def __init__(self, job: Job, method: str, *examples: Any) -> None:
+    def __init__(self, job: Any, method: str, *examples: Any) -> None:
         leaves, structure = jax.tree.flatten((job, examples))
         types = tuple(jax.typeof(leaf) for leaf in leaves)
-        self._call, self.result = _compile(method, structure, types)
+        self._call, self.result, self.working_bytes = _compile(method, structure, types)
         self._job_leaves = jax.device_put(jax.tree.leaves(job))
 
     def __call__(self, *args: Any) -> Any:
@@ -48,14 +48,16 @@ class Compiled:
 
 
 @functools.lru_cache(maxsize=256)
-def _compile(method: str, structure: Any, types: tuple[Any, ...]) -> tuple[Callable, Any]:
+def _compile(method: str, structure: Any, types: tuple[Any, ...]) -> tuple[Callable, Any, int]:
     def call(*leaves: Any) -> Any:
         job, args = jax.tree.unflatten(structure, leaves)
         return getattr(job, method)(*args)
 
     shapes = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
     lowered = jax.jit(call).lower(*shapes)
-    return lowered.compile(ONE_THREAD), lowered.out_info
+    compiled = lowered.compile(ONE_THREAD)
+    temporary = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
+    return compiled, lowered.out_info, temporary + size_in_bytes(lowered.out_info)
 
 
 def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
@@ -72,10 +74,10 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
         return dict(zip(starts, tiles, strict=True))
 
     def tasks() -> Iterator[tuple[int, int, Any, Any]]:
-        for row_panel in _panels(rows.starts, prepare_row):
+        for row_panel in _panels(job, rows.starts, prepare_row):
             left = prepared(rows, prepare_row, row_panel)
             starts = columns.starts[row_panel[0] // rows.side :] if symmetric else columns.starts
-            for column_panel in _panels(starts, prepare_column):
+            for column_panel in _panels(job, starts, prepare_column):
                 reuse = symmetric and column_panel == row_panel
                 right = left if reuse else prepared(columns, prepare_column, column_panel)
                 for i in row_panel:
@@ -96,7 +98,7 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
     total = count * (count + 1) // 2 if symmetric else count * len(columns.starts)
     for _ in track(threaded_map(fill, tasks()), total, "Kernel tiles"):
         pass
-    if symmetric:
+    if symmetric and job.distinct_diagonal:
         for matrix, own in zip(matrices, jax.tree.leaves(diagonal(job, x1, side)), strict=True):
             matrix[np.diag_indices(rows.count)] = own
     return jax.tree.unflatten(structure, jax.device_put(matrices))
@@ -117,8 +119,8 @@ def diagonal(job: Job, x: Inputs, side: int) -> Any:
     return jax.tree.unflatten(structure, jax.device_put(vectors))
 
 
-def _panels(starts: range, prepare: Compiled) -> list[range]:
-    size = tiles_per_panel(prepare.result)
+def _panels(job: Job, starts: range, prepare: Compiled) -> list[range]:
+    size = job.tiles_per_panel(prepare.result)
     return [starts[i : i + size] for i in range(0, len(starts), size)]
 
 

@@ -47,4 +47,5 @@ def _tile_side(job: Job, cpu_entries: int) -> int:
     )
     entries = cpu_entries if jax.default_backend() == "cpu" else DEVICE_ENTRIES
     pairs = min(entries // job.working_entries, HELD_ENTRIES // job.held_entries)
-    return max(1, min(math.isqrt(pairs), PREPARED_ENTRIES // job.prepared_entries))
+    side = min(math.isqrt(pairs), PREPARED_ENTRIES // job.prepared_entries, job.longest_side)
+    return max(1, int(side))

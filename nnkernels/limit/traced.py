@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
-from nnkernels.limit.jobs import OVERFLOW, Job, require_room, tiles_per_panel
+from nnkernels.limit.jobs import OVERFLOW, Job, require_room
 
 
 @functools.partial(jax.jit, static_argnames="side")
@@ -26,26 +26,28 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
     else:
         result = _tiled(job, x1, x2, side, symmetric)
     if symmetric:
-        result = jax.tree.map(functools.partial(_complete, job), result, diagonal(job, x1, side))
+        result = jax.tree.map(functools.partial(_mirrored, job), result)
+        if job.distinct_diagonal:
+            result = jax.tree.map(_with_diagonal, result, diagonal(job, x1, side))
     return error_if(result, any_not_finite(result), OVERFLOW)
 
 
 def _tiled(job: Job, x1: Inputs, x2: Inputs, side: int, symmetric: bool) -> Any:
     n1, n2 = count_rows(x1), count_rows(x2)
-    row_side, column_side = _even_size(n1, side), _even_size(n2, side)
+    row_side, column_side = even_size(n1, side), even_size(n2, side)
     prepare = jax.checkpoint(lambda x: job.prepare(x))
     prepared_row = jax.eval_shape(prepare, take_rows(x1, slice(row_side)))
     prepared_column = jax.eval_shape(prepare, take_rows(x2, slice(column_side)))
     tile_shapes = jax.eval_shape(lambda *both: job.pair(*both), prepared_row, prepared_column)
     require_room(tile_shapes, n1, n2)
-    panel_tiles = _even_size(math.ceil(n2 / column_side), tiles_per_panel(prepared_column))
+    panel_tiles = even_size(math.ceil(n2 / column_side), job.tiles_per_panel(prepared_column))
 
     def one_tile(first: Any, second: Any, wanted: jax.Array) -> Any:
         zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), tile_shapes)
         return jax.lax.cond(wanted, lambda: job.pair(first, second), lambda: zeros)
 
     def one_panel(panel: Inputs, panel_start: jax.Array) -> Any:
-        columns = _map(lambda x, _: prepare(x), _split(panel, column_side), column_side)
+        columns = _map(lambda x, _: prepare(x), split(panel, column_side), column_side)
 
         def one_row(x: Inputs, row_start: jax.Array) -> Any:
             first = prepare(x)
@@ -56,10 +58,10 @@ def _tiled(job: Job, x1: Inputs, x2: Inputs, side: int, symmetric: bool) -> Any:
 
             return _join(_map(at_column, columns, column_side), axis=1)
 
-        return _join(_map(one_row, _split(x1, row_side), row_side), axis=0)
+        return _join(_map(one_row, split(x1, row_side), row_side), axis=0)
 
     panel_side = panel_tiles * column_side
-    padded = _join(_map(one_panel, _split(x2, panel_side), panel_side), axis=1)
+    padded = _join(_map(one_panel, split(x2, panel_side), panel_side), axis=1)
     return jax.tree.map(lambda matrix: matrix[:n1, :n2], padded)
 
 
@@ -69,18 +71,18 @@ def diagonal(job: Job, x: Inputs, side: int) -> Any:
     if n <= side:
         result = job.diagonal(x)
     else:
-        side = _even_size(n, side)
-        padded = _join(_map(lambda tile, _: job.diagonal(tile), _split(x, side), side), axis=0)
+        side = even_size(n, side)
+        padded = _join(_map(lambda tile, _: job.diagonal(tile), split(x, side), side), axis=0)
         result = take_rows(padded, slice(n))
     return error_if(result, any_not_finite(result), OVERFLOW)
 
 
-def _even_size(n: int, largest: int) -> int:
+def even_size(n: int, largest: int) -> int:
     """The part size, at most `largest`, that cuts n into the fewest parts with least padding."""
     return math.ceil(n / math.ceil(n / largest))
 
 
-def _split(x: Inputs, size: int) -> Inputs:
+def split(x: Inputs, size: int) -> Inputs:
     """Stacked parts of `size` rows, the last one padded with copies of the last row."""
     n = count_rows(x)
     rows = np.arange(math.ceil(n / size) * size).reshape(-1, size)
@@ -100,7 +102,14 @@ def _join(stacked: Any, axis: int) -> Any:
     )
 
 
-def _complete(job: Job, upper: jax.Array, own: jax.Array) -> jax.Array:
-    """The symmetric matrix with this upper triangle and this diagonal."""
-    row, column = (jax.lax.broadcasted_iota(int, upper.shape, axis) for axis in (0, 1))
-    return jnp.where(row == column, own[:, None], jnp.where(row < column, upper, job.mirror(upper)))
+def _mirrored(job: Job, upper: jax.Array) -> jax.Array:
+    return jnp.where(_above_diagonal(upper) >= 0, upper, job.mirror(upper))
+
+
+def _with_diagonal(matrix: jax.Array, own: jax.Array) -> jax.Array:
+    return jnp.where(_above_diagonal(matrix) == 0, own[:, None], matrix)
+
+
+def _above_diagonal(matrix: jax.Array) -> jax.Array:
+    row, column = (jax.lax.broadcasted_iota(int, matrix.shape, axis) for axis in (0, 1))
+    return column - row

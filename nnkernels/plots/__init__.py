@@ -1,6 +1,6 @@
 """Figures in one style: measurements as points with error bars, and theory as lines."""
 
-from nnkernels.plots.charts import band, depth, heat, points, theory, traces, width_limit
+from nnkernels.plots.charts import band, depth, heat, histogram, points, theory, traces, width_limit
 from nnkernels.plots.style import COLOURS, figure, label, save
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "depth",
     "figure",
     "heat",
+    "histogram",
     "label",
     "points",
     "save",

@@ -12,6 +12,7 @@ from nnkernels.limit.results import LayerKernels
 from nnkernels.plots.style import COLOURS, MARKERS, figure, label, literal
 
 MOST_NAMED_LAYERS = 12
+MOST_NAMED_WIDTHS = 6
 MOST_PAIRS = 64  # drawn of each kind
 
 
@@ -59,6 +60,13 @@ def band(
     theory(ax, x, mean, name=f"{name} ± 2 s.d.", series=series)
 
 
+def histogram(
+    ax: Axes, edges: ArrayLike, density: ArrayLike, *, name: str, series: int = 0
+) -> None:
+    """A density in bins, as an outline."""
+    ax.stairs(density, edges, color=_colour(series), linewidth=1.2, label=literal(name))
+
+
 def heat(ax: Axes, x: ArrayLike, y: ArrayLike, values: ArrayLike, *, name: str) -> None:
     """Values on a grid, with a row for each y, beside a colour bar."""
     mesh = ax.pcolormesh(*map(np.asarray, (x, y, values)), cmap="viridis")
@@ -84,9 +92,11 @@ def width_limit(
         theory(ax, widths, line, name="", series=series)
     theory(ax, [], [], name=f"predicted slope, {slope:g}", series=-1)
     ax.set(xscale="log", yscale="log")
-    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+    low, high = ax.get_ylim()
+    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5) if high < 100 * low else (1,)))
     ax.yaxis.set_major_formatter("{x:g}")
-    ax.set_xticks(widths, [f"{width:,}" for width in widths])
+    named = widths[:: -(-len(widths) // MOST_NAMED_WIDTHS)]
+    ax.set_xticks(named, [f"{width:,}" for width in named])
     ax.minorticks_off()
 
 
