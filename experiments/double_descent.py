@@ -18,7 +18,7 @@ SETTINGS = {
     "seed": 0,
     "n_train": 200,
     "widths": [10, 25, 50, 100, 150, 180, 200, 220, 270, 400, 800, 2000, 8000, 32_000],
-    "ridges": [0.0, 0.1],
+    "ridges": [1e-10, 0.1],  # at exactly 0, the GP cannot tell the least eigenvalues from rounding
     "sizes": [10, 20, 50, 100, 200, 400, 800],
     "repeats": 10,
 }

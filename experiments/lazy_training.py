@@ -21,10 +21,10 @@ SETTINGS = {
     "activations": ["Erf", "Relu"],
     "hidden_layers": 3,
     "n_train": 30,
-    "widths": [128, 256, 512, 1024],
-    "members": 8,
-    "steps": 400,
-    "share_of_max_rate": 0.25,
+    "widths": [128, 256, 512, 1024, 2048],
+    "members": 12,
+    "steps": 200,
+    "share_of_max_rate": 0.5,
 }
 QUICK = {"activations": ["Erf"], "hidden_layers": 2, "widths": [64, 256], "members": 4, "steps": 50}
 PUBLISHED = {"drift": -1, "first layer": -0.5, "second layer": -1}

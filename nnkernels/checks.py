@@ -203,6 +203,18 @@ def as_count(value: Any, name: str, minimum: int = 1) -> int:
     return int(value)
 
 
+def as_steps(values: Any, name: str) -> list[int]:
+    """Numbers of steps, in a flat list. Whole floats will do."""
+    array = np.ravel(values)
+    if (
+        array.dtype.kind not in "fiu"
+        or not (np.isfinite(array) & (array >= 0)).all()
+        or (array % 1).any()
+    ):
+        raise ValueError(f"{name} counts steps, so needs whole numbers from 0, not {values!r}.")
+    return array.astype(int).tolist()
+
+
 def as_key(key: Any) -> jax.Array:
     if not hasattr(key, "dtype") or (key.ndim == 0 and jnp.issubdtype(key.dtype, jnp.number)):
         raise TypeError(f"key must be a JAX random key, such as jax.random.key(0), not {key!r}.")

@@ -41,13 +41,14 @@ class Tokens(nn.Module):
     def __call__(self, x):
         embed = nn.Embed(5, 4)
         x = nn.LayerNorm()(nn.MultiHeadAttention(2)(embed(x)))
-        return embed.attend(nn.RNN(nn.SimpleCell(4))(x)[:, -1])
+        return embed.attend(nn.RNN(nn.SimpleCell(4, param_dtype=float))(x)[:, -1])
 
 
 def awkward(p, x):
     """Weights on the left, scaled by other weights, frozen, unused, and a product read twice."""
     hidden = (p["left"] / p["scale"]) @ x.T
     hidden = jnp.tanh(hidden + p["bias"][:, None]) * jnp.sin(hidden)
+    hidden += jnp.abs(jnp.fft.fft(x) @ p["fourier"]).T
     hidden = jax.jit(lambda w, h: jnp.einsum("sij,jn->nsi", 2 * w, h))(p["stack"], hidden)
     hidden = jnp.einsum("sij,nsj->nsi", p["sets"], jnp.tanh(hidden)) + p["bias"][:2]
     return {"a": hidden[:, 0] @ jax.lax.stop_gradient(p["frozen"]), "b": hidden[:, 1] @ p["row"]}
@@ -63,7 +64,12 @@ def flax_case(model, x):
 def awkward_case():
     shapes = {"left": (5, 4), "bias": (5,), "stack": (3, 2, 5), "sets": (3, 2, 2), "frozen": (2, 2)}
     params = {name: normal(i, *s) for i, (name, s) in enumerate(shapes.items())}
-    more = {"scale": 1.5, "row": normal(8, 2), "unused": normal(9, 2, 2)}
+    more = {
+        "scale": 1.5,
+        "fourier": normal(6, 4, 5),
+        "row": normal(8, 2),
+        "unused": normal(9, 2, 2),
+    }
     return awkward, params | more, normal(7, 5, 4)
 
 
@@ -154,7 +160,7 @@ def test_derivatives_pass_through(shared):
 @pytest.mark.parametrize("kernel", [nk.EmpiricalNTK, nk.EmpiricalNNGP])
 def test_examples_that_interact_are_refused(kernel):
     with pytest.raises(ValueError, match="in a batch than alone"):
-        kernel(lambda w, x: (x - x.mean(0)) @ w, np.ones((2, 1)))(normal(0, 6, 2))
+        kernel(lambda w, x: (x - x.mean(0)) @ w, np.ones((2, 1)))(normal(1, 1, 2), normal(0, 6, 2))
 
 
 def test_expansions_have_errors_of_the_next_order():

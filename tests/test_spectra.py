@@ -47,6 +47,11 @@ def test_the_learning_curve_is_that_of_random_subsets(kernel, noise):
     )
 
 
+def test_the_learning_curve_refuses_copies():
+    with pytest.raises(ValueError, match="distinct rows"):
+        nk.KernelSpectrum(LINEAR, np.vstack([X[:200]] * 2), Y).learning_curve(10)
+
+
 def test_the_learning_curve_has_a_slope_in_the_noise():
     spectrum = nk.KernelSpectrum(nk.RBF(3.0), X, Y)
     expected = (spectrum.learning_curve(50, 0.1001) - spectrum.learning_curve(50, 0.0999)) / 2e-4

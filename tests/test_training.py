@@ -1,5 +1,6 @@
 """Training finite networks, against hand-written loops and against the infinite-width dynamics."""
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -76,6 +77,23 @@ def test_targets_that_are_no_probabilities_are_refused():
     for y, outputs in [(nk.data.one_hot(LABELS, 3), 3), (LABELS, 2), (LABELS, 1)]:
         with pytest.raises(ValueError, match="labels"):
             train(NET.finite(4, outputs), y, optax.sgd(1), 1, loss="cross_entropy")
+
+
+def test_a_batch_norm_network_predicts_on_one_batch():
+    model, x_test = (
+        nk.Sequential(nk.Dense(), nk.BatchNorm(), nk.Dense()).finite(4, 2),
+        normal(5, 33, 4),
+    )
+    found = train(model, Y, optax.sgd(0.1), 2, record=[2.0], x_test=x_test)
+    assert_allclose(found.predict(x_test)[0], model.apply(member(found.params), x_test))
+    assert found.history.kernel_drift is None
+
+
+def test_flax_modules_with_lists_train_and_those_with_state_are_refused():
+    found = train(nn.Sequential([nn.Dense(8), nn.tanh, nn.Dense(2)]), Y, optax.sgd(0.3), 30)
+    assert found.losses[0, -1] < found.losses[0, 0] / 2
+    with pytest.raises(ValueError, match="use_running_average"):
+        train(nn.Sequential([nn.Dense(2), nn.BatchNorm(False)]), Y, optax.sgd(0.1), 1)
 
 
 def in_function_space(ntk, cross, start, start_test, slope, optimizer, steps):

@@ -74,6 +74,13 @@ def test_derivatives_pass_through_the_sampler():
     assert_allclose((jax.grad(total)(X) * direction).sum(), expected, rtol=1e-5)
 
 
+@pytest.mark.exhaustive
+def test_the_sampler_has_a_slope_at_a_row_of_zeros():
+    net, x = nk.architectures.mlp(2, nk.Erf()), np.array([[1, 0.5, -1], [0, 0, 0]])
+    found = jax.grad(lambda x: nk.monte_carlo(net, x, width=4096, draws=8, key=KEY).ntk[0, 1])(x)
+    assert_allclose(found, jax.grad(lambda x: net.kernels(x).ntk[0, 1])(x), rtol=0.05, atol=1e-9)
+
+
 def test_a_sweep_finds_the_rate_and_reaches_a_precision(tmp_path):
     net = mlp(2, nk.Erf)
     sweep = nk.width_sweep(net, X, widths=[1024, 64], precision=0.004, key=KEY)

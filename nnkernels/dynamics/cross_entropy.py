@@ -17,6 +17,7 @@ from nnkernels.checks import (
     as_inputs_like,
     as_momentum,
     as_scale,
+    as_steps,
     as_training_set,
     require_finite,
 )
@@ -91,7 +92,7 @@ class CrossEntropyDescent(eqx.Module):
         return self._logits(x_test, starts[:, :n], starts[:, n:], t)
 
     def _logits(self, x_test: Inputs, starts: jax.Array, starts_test: jax.Array, t: Any) -> Any:
-        times = [as_count(time, "t", 0) for time in np.ravel(t).tolist()]
+        times = as_steps(t, "t")
         stops = sorted({*times, *range(0, max(times, default=0), STEPS_AT_A_TIME)})
         weights, kept = jnp.zeros_like(starts), {}
         state = weights, self._optimizer().init(weights)

@@ -1,9 +1,9 @@
 """The training of one network, as a single compiled loop."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -16,9 +16,10 @@ from nnkernels.losses import mean_loss
 
 
 class Recipe(NamedTuple):
-    """All that decides the compiled program."""
+    """All that decides the compiled program. It holds methods, as a module may have no hash."""
 
-    model: nn.Module
+    init: Callable[..., Any]
+    apply: Apply
     optimizer: Any
     loss: str
     steps: int
@@ -51,17 +52,15 @@ class Run(NamedTuple):
     history: History | None
 
 
-def predictor(model: nn.Module, initial: Any, taylor_degree: int | None) -> Apply:
-    return (
-        model.apply if taylor_degree is None else taylor_expand(model.apply, initial, taylor_degree)
-    )
+def predictor(apply: Apply, initial: Any, taylor_degree: int | None) -> Apply:
+    return apply if taylor_degree is None else taylor_expand(apply, initial, taylor_degree)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def train(recipe: Recipe, x: Inputs, y: jax.Array, x_test: Inputs, key: jax.Array) -> Run:
     size, batches = recipe.batch_size, len(y) // recipe.batch_size
-    initial: Any = recipe.model.init(key, take_rows(x, slice(size)))
-    apply = predictor(recipe.model, initial, recipe.taylor_degree)
+    initial: Any = recipe.init(key, take_rows(x, slice(size)))
+    apply = predictor(recipe.apply, initial, recipe.taylor_degree)
     optimizer = optax.with_extra_args_support(recipe.optimizer)
     dropout_key, order_key = jax.random.split(jax.random.fold_in(key, 1))
 

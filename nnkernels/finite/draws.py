@@ -121,7 +121,7 @@ class DrawJob(Job):
 
     def prepare(self, x: Numbered, sampler: Sampler | None = None) -> Features:
         def along_direction(nudges: dict | None, anchor: jax.Array | None) -> tuple[jax.Array, Any]:
-            anchored = sampler and dataclasses.replace(sampler, anchor=anchor)
+            anchored = sampler and Sampler(sampler.key, sampler.always, anchor)
             output, probe = self._probed(x, nudges, anchored)
             if _ends_in_dense(self.net):
                 features = probe.readout

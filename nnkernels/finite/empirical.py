@@ -21,7 +21,7 @@ from nnkernels.checks import (
     take_rows,
 )
 from nnkernels.finite import matrix_free
-from nnkernels.finite.model import Apply, Model, Selection
+from nnkernels.finite.model import NOT_FINITE, Apply, Model, Selection
 from nnkernels.finite.tangents import Rows, Survey, TangentJob, survey
 from nnkernels.kernels.base import Kernel
 from nnkernels.kernels.tiled import TiledKernel
@@ -31,7 +31,10 @@ from nnkernels.memory import require_matrix_room
 from nnkernels.precision import matmul
 from nnkernels.progress import CORES, track
 
-CHECKED_ROWS = 4
+INTERACTING = (
+    "apply gives an example other outputs in a batch than alone, so it defines no kernel of two "
+    "inputs. Turn dropout off, and give Flax's BatchNorm use_running_average=True."
+)
 
 
 class EmpiricalNTK(Kernel):
@@ -69,7 +72,7 @@ class EmpiricalNTK(Kernel):
     def full(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
         """∇fᵢ(x) · ∇fⱼ(x') for all pairs of outputs, with shape (n1, n2, outputs, outputs)."""
         x1, x2 = as_input_pair(x1, x2)
-        x1, found = self._surveyed(x1)
+        x1, found = self._surveyed(x1, x2)
         n1, n2 = count_rows(x1), count_rows(x1 if x2 is None else x2)
         groups, group, outputs = found.groups, found.group, found.outputs
         require_matrix_room(n1, n2, 2 * outputs**2 * self.model.dtype.itemsize)
@@ -101,17 +104,18 @@ class EmpiricalNTK(Kernel):
 
     def _product(self, x1: Inputs, x2: Inputs, full: bool) -> tuple[Any, tuple[int, ...]]:
         """The map from v to Θ v, and the shape of v."""
-        x1, found = self._surveyed(x1)
+        x1, found = self._surveyed(x1, x2)
         given, n2 = (self.model, x1, x2), count_rows(x2)
         if full:
             return functools.partial(matrix_free.full_product, *given), (n2, found.outputs)
         return functools.partial(matrix_free.mean_product, *given, outputs=found.outputs), (n2,)
 
-    def _surveyed(self, x: Inputs) -> tuple[Inputs, Survey]:
-        return _independent(self.model, x), survey(self.model, take_rows(x, slice(1)))
+    def _surveyed(self, x: Inputs, other: Inputs | None = None) -> tuple[Inputs, Survey]:
+        x = error_if(x, self.model.mixes_examples(x, other), INTERACTING)
+        return x, survey(self.model, take_rows(x, slice(1)))
 
     def _mean_over_outputs(self, drive: Any, x: Inputs, *others: Inputs | None) -> jax.Array:
-        x, found = self._surveyed(x)
+        x, found = self._surveyed(x, *others)
         sets = x, *others
         side = _tile_side(max(count_rows(rows) for rows in sets if rows is not None))
         job = TangentJob(self.model, found, False, side)
@@ -138,28 +142,13 @@ class EmpiricalNNGP(TiledKernel):
         return tiles.pairwise(self.job(x1, x2, full=True), x1, x2)[0]
 
     def job(self, x: Inputs, other: Inputs | None = None, full: bool = False) -> Job:
-        model = error_if(self.model, _mixes(self.model, x), INTERACTING)
+        model = error_if(self.model, self.model.mixes_examples(x, other), INTERACTING)
         outputs = _outputs.eval_shape(model, take_rows(x, slice(1))).size
         rows = max(count_rows(x), count_rows(x if other is None else other))
         return _OutputJob(model, outputs, full, _tile_side(rows))
 
 
-INTERACTING = (
-    "apply gives an example other outputs in a batch than alone, so it defines no kernel of two "
-    "inputs. Fix BatchNorm's statistics with use_running_average=True, and turn dropout off."
-)
 _outputs = jax.jit(lambda model, x: model.outputs(model.trained, x).astype(model.dtype))
-_mixes_examples = jax.jit(Model.mixes_examples)
-
-
-def _mixes(model: Model, x: Inputs) -> jax.Array:
-    """Tried on a few rows from across `x`, always as many, so that it is compiled once."""
-    rows = np.linspace(0, count_rows(x) - 1, CHECKED_ROWS).astype(int)
-    return _mixes_examples(model, take_rows(x, rows))
-
-
-def _independent(model: Model, x: Inputs) -> Inputs:
-    return error_if(x, _mixes(model, x), INTERACTING)
 
 
 def _tile_side(rows: int) -> int:
@@ -169,6 +158,7 @@ def _tile_side(rows: int) -> int:
 
 class _OutputJob(Job):
     distinct_diagonal = False
+    not_finite = NOT_FINITE
     model: Model
     outputs: int = eqx.field(static=True)
     full: bool = eqx.field(static=True)

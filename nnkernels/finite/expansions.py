@@ -5,6 +5,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 
 from nnkernels.checks import as_count
 from nnkernels.finite.model import Apply, is_inexact
@@ -27,12 +28,17 @@ def taylor_expand(apply: Apply, params: Any, degree: int) -> Apply:
 
     def expanded(new_params: Any, *args: Any, **options: Any) -> Any:
         end = eqx.filter(new_params, is_inexact)
+        if (shapes := jax.tree.map(jnp.shape, end)) != (wanted := jax.tree.map(jnp.shape, start)):
+            raise ValueError(f"The parameters must have the shapes {wanted}, not {shapes}.")
 
         def along_line(t: Any) -> Any:
             point = jax.tree.map(lambda a, b: a + t * (b - a), start, end)
             return apply(eqx.combine(point, others), *args, **options)
 
-        return _polynomial(along_line, 1, degree)
+        # Outputs that are no floats, such as labels, keep their values at the start.
+        constant = eqx.filter(along_line(0.0), is_inexact, inverse=True)
+        varying = _polynomial(lambda t: eqx.filter(along_line(t), is_inexact), 1, degree)
+        return eqx.combine(varying, constant)
 
     return expanded
 

@@ -9,11 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if
+from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
 from nnkernels.precision import resolve_dtype
 
 Apply: TypeAlias = Callable[..., Any]
 Selection: TypeAlias = str | Iterable[str] | Callable[[str], bool] | None
+
+NOT_FINITE = (
+    "The model's outputs, their gradients or the products of those are NaN or infinite on these "
+    "inputs. Look for a logarithm, root or norm at or below 0, or rescale the inputs."
+)
 
 
 class Model(eqx.Module):
@@ -78,12 +83,21 @@ class Model(eqx.Module):
         batch = jax.tree.map(lambda leaf: leaf[None], example)
         return self.outputs(trained, batch)[0].astype(self.dtype)
 
-    def mixes_examples(self, x: Inputs) -> jax.Array:
-        """Whether these examples give other outputs together than alone."""
-        together = self.outputs(self.trained, x)
-        alone = jax.vmap(self.single, (None, 0))(self.trained, x)
-        tolerance = max(1e-4, 1e3 * float(jnp.finfo(jnp.result_type(together, float)).eps))
-        return jnp.abs(together - alone).max() > min(tolerance, 0.05) * jnp.abs(together).max()
+    def mixes_examples(self, x: Inputs, other: Inputs | None = None) -> jax.Array:
+        """Whether a few rows from across both sets give other outputs together than alone."""
+        first = take_rows(x, np.array([0, count_rows(x) // 2]))
+        other = x if other is None else other
+        last = take_rows(other, np.array([count_rows(other) // 3, count_rows(other) - 1]))
+        return _differ_when_alone(self, first, last)
+
+
+@jax.jit
+def _differ_when_alone(model: Model, *sets: Inputs) -> jax.Array:
+    x = jax.tree.map(lambda *parts: jnp.concatenate(parts), *sets)
+    together = model.outputs(model.trained, x)
+    alone = jax.vmap(model.single, (None, 0))(model.trained, x)
+    rounding = 1e3 * float(jnp.finfo(jnp.result_type(together, float)).eps)
+    return jnp.abs(together - alone).max() > np.clip(rounding, 1e-4, 0.05) * jnp.abs(together).max()
 
 
 def is_inexact(leaf: Any) -> bool:

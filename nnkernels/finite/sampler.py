@@ -63,7 +63,7 @@ class Sampler:
         if cost.weights <= cost.sampled and not self.always:
             return matmul(x, kernel)
         # Random numbers are most of the work, and take a third of the time in float32.
-        keys = jax.random.split(jax.random.fold_in(self.key, len(self.costs)))
+        self.key, *keys = jax.random.split(self.key, 3)
         forward, backward = (
             jax.random.normal(key, (rows, size), jnp.float32).astype(x.dtype)
             for key, size in zip(keys, (units, fan_in), strict=True)
@@ -77,10 +77,12 @@ class Sampler:
 def _roots(x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """R, and the matrix that turns X into Qᵀ. Rows are normalised, so small ones keep digits."""
     gram = matmul(x, x.T).astype(resolve_dtype())
-    sizes = square_root(gram.diagonal())
-    inverses = _inverse_root(gram.diagonal())
+    zero = gram.diagonal() == 0
+    sizes = jnp.sqrt(jnp.where(zero, 1, gram.diagonal()))
+    inverses = 1 / sizes
     spectrum = decompose(gram * inverses[:, None] * inverses, x.dtype)
     root = spectrum.apply(square_root, (), jnp.diag(sizes)).T
+    root -= jax.lax.stop_gradient(root * zero[:, None])  # exactly 0 there, but with its slope
     whitening = spectrum.apply(_inverse_root, (), jnp.diag(inverses))
     return root.astype(x.dtype), whitening.astype(x.dtype)
 

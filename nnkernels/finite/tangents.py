@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from nnkernels.checks import Inputs, take_rows
 from nnkernels.finite.factors import Factors
-from nnkernels.finite.model import Model
+from nnkernels.finite.model import NOT_FINITE, Model
 from nnkernels.finite.taps import Taps, View
 from nnkernels.limit.jobs import Job
 from nnkernels.limit.windows import add_up
@@ -75,14 +75,14 @@ def gradients(
         def outputs(nudges: list, others: dict[int, jax.Array]) -> tuple[jax.Array, list]:
             trained = [others.get(at, leaf) for at, leaf in enumerate(model.trained)]
             result, taps = _tapped_pass(model, tapped, trained, nudges, example)
-            return result, [use.inputs for use in taps.uses]
+            return result, [use.tap.inputs for use in taps.uses]
 
         others = {at: leaf for at, leaf in enumerate(model.trained) if at not in tapped}
         _, pull_back, inputs = jax.vjp(outputs, [u.zeros for u in uses], others, has_aux=True)
         cotangents, explicit = jax.vmap(pull_back)(directions)
         by_leaf = defaultdict(list)
         for use, own_inputs, cotangent in zip(uses, inputs, cotangents, strict=True):
-            arranged = jax.vmap(use.arrange, out_axes=2)(cotangent)
+            arranged = jax.vmap(use.tap.arrange, out_axes=2)(cotangent)
             by_leaf[use.leaf].append((own_inputs, arranged))
         # Shared weights see all their uses as further positions.
         joined = [jax.tree.map(lambda *a: jnp.concatenate(a, 1), *own) for own in by_leaf.values()]
@@ -108,6 +108,7 @@ class TangentJob(Job):
     """Products of gradients in a group of outputs: summed over equal outputs, or else `full`."""
 
     distinct_diagonal = False
+    not_finite = NOT_FINITE
     panel_bytes = 2**29  # gradients cost far more than their products, so keep many
     model: Model
     survey: Survey

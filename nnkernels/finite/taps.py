@@ -29,16 +29,29 @@ class View(NamedTuple):
     scale: Any = 1.0
 
 
+class Tap(NamedTuple):
+    """An operation, read as inputs times a matrix of weights."""
+
+    layout: Hashable  # which of the weights' axes are summed over
+    inputs: jax.Array  # (sets, positions, fan-in)
+    arrange: Callable[[jax.Array], jax.Array]  # a cotangent, as (sets, positions, units)
+    bias_shape: tuple[int, ...] | None = None  # that of a bias with an entry for each unit
+
+
 class Use(NamedTuple):
     """One product with a parameter. Uses with equal `layout` index its entries alike."""
 
     leaf: int
     layout: Hashable
-    inputs: jax.Array  # (sets, positions, fan-in)
+    tap: Tap
     zeros: jax.Array  # shaped like the result
-    arrange: Callable[[jax.Array], jax.Array]  # a cotangent, as (sets, positions, units)
-    bias_shape: tuple[int, ...] | None  # that of a bias with an entry for each unit
-    bias: int | None = None  # a parameter that is added to the result, as one more input's weights
+    bias: int | None = None
+
+    def with_bias(self, bias: View) -> "Use":
+        """A bias is the weights of one more, constant input. That saves a Gram matrix."""
+        constant = jnp.ones_like(self.tap.inputs[..., :1]) * bias.scale
+        inputs = jnp.concatenate([self.tap.inputs, constant], -1)
+        return self._replace(tap=self.tap._replace(inputs=inputs), bias=bias.leaf)
 
 
 class Product(NamedTuple):
@@ -62,7 +75,11 @@ class Taps:
         return list(map(_value, results))
 
     def factored(self, candidates: frozenset[int]) -> frozenset[int]:
-        """The parameters for which this pass's uses give the whole gradient."""
+        """The parameters for which this pass's uses give the whole gradient.
+
+        A pass that views only these finds the same uses of them, since a product with two views
+        made both opaque. A bias counts only if it and its weights are used nowhere else.
+        """
         counts = Counter(leaf for use in self.uses for leaf in (use.leaf, use.bias))
         layouts = Counter(leaf for leaf, _ in {(use.leaf, use.layout) for use in self.uses})
         biases = {use.bias for use in self.uses}
@@ -93,42 +110,37 @@ class Taps:
         return read(jaxpr.outvars)
 
     def _equation(self, jaxpr: Any, equation: Any, operands: list[Any]) -> list[Any]:
-        name, options = equation.primitive.name, equation.params
+        name, values = equation.primitive.name, list(map(_value, operands))
         views = [at for at, operand in enumerate(operands) if isinstance(operand, View)]
-        values = [_value(operand) for operand in operands]
         if name == "jit" and views:
             inner = [operands[at] if at in views else value for at, value in enumerate(values)]
-            return self._call(options["jaxpr"], inner)
+            return self._call(equation.params["jaxpr"], inner)
         results = _evaluate(jaxpr, equation, values)
-        if len(views) == 1 and len(results) == 1:
-            (side,), (result,) = views, results
-            view, other = operands[side], operands[-1 - side]
-            if name == "stop_gradient" or (name == "add" and self._takes_bias(other, view)):
-                return results
-            if moved := _moved(view, name, options, side, _value(other), result):
-                return [moved]
-            if name in TAPS and (tap := TAPS[name](options, side, view.value, _value(other))):
-                return [self._use(view, result, *tap)]
+        if name == "stop_gradient":
+            return results
+        if len(views) == len(results) == 1 and jnp.issubdtype(results[0].dtype, jnp.floating):
+            followed = self._follow(name, equation.params, operands, views[0], results[0])
+            if followed is not None:
+                return [followed]
         self.opaque.update(operands[at].leaf for at in views)
         return results
 
-    def _use(self, view: View, result: Any, layout: Hashable, inputs: Any, *more: Any) -> Product:
-        at, layout = len(self.uses), (view.moves, layout)
-        self.uses.append(Use(view.leaf, layout, inputs * view.scale, jnp.zeros_like(result), *more))
+    def _follow(self, name: str, options: Any, operands: list[Any], side: int, result: Any) -> Any:
+        """The result of an operation on the view `operands[side]`, or None if that is opaque."""
+        view, other = operands[side], operands[1 - side] if len(operands) == 2 else None
+        if name == "add" and isinstance(other, Product):
+            use = self.uses[other.use]
+            if view.value.shape != use.tap.bias_shape:
+                return None
+            self.uses[other.use] = use.with_bias(view)
+            return result
+        if name not in TAPS:
+            return _moved(view, name, options, side, _value(other), result)
+        if (tap := TAPS[name](options, side, view.value, _value(other))) is None:
+            return None
+        at, tap = len(self.uses), tap._replace(inputs=tap.inputs * view.scale)
+        self.uses.append(Use(view.leaf, (view.moves, tap.layout), tap, jnp.zeros_like(result)))
         return Product(result if self.nudges is None else result + self.nudges[at], at)
-
-    def _takes_bias(self, product: Any, bias: View) -> bool:
-        """Joins a bias to a use if it has an entry for each unit, which saves a Gram matrix."""
-        if not isinstance(product, Product):
-            return False
-        use = self.uses[product.use]
-        if bias.value.shape != use.bias_shape:
-            return False
-        constant = jnp.ones_like(use.inputs[..., :1]) * bias.scale
-        self.uses[product.use] = use._replace(
-            inputs=jnp.concatenate([use.inputs, constant], -1), bias=bias.leaf
-        )
-        return True
 
 
 def _value(operand: Any) -> Any:
@@ -147,7 +159,7 @@ def _evaluate(jaxpr: Any, equation: Any, values: list[Any]) -> list[jax.Array]:
 
 def _moved(view: View, name: str, options: Any, side: int, other: Any, result: Any) -> View | None:
     """The result as a view of the same parameter, if it is one."""
-    if result.size != view.value.size or not jnp.issubdtype(result.dtype, jnp.floating):
+    if result.size != view.value.size:
         return None
     view = view._replace(value=result)
     if name in REARRANGING:
@@ -161,7 +173,7 @@ def _moved(view: View, name: str, options: Any, side: int, other: Any, result: A
     return None
 
 
-def _dense(options: Any, side: int, weights: jax.Array, x: jax.Array) -> tuple:
+def _dense(options: Any, side: int, weights: jax.Array, x: jax.Array) -> Tap:
     """`dot_general`, whose result has the batch axes, then those left of each operand."""
     contracted, batch = options["dimension_numbers"]
     summed, sets = contracted[1 - side], batch[1 - side]
@@ -177,10 +189,11 @@ def _dense(options: Any, side: int, weights: jax.Array, x: jax.Array) -> tuple:
     units = [size for axis, size in enumerate(weights.shape) if axis not in contracted[side]]
     ones = [1] * len(free)
     bias_shape = None if sets else (*ones, *units) if side == 1 else (*units, *ones)
-    return layout, jnp.transpose(x, (*sets, *free, *summed)).reshape(shape), arrange, bias_shape
+    inputs = jnp.transpose(x, (*sets, *free, *summed)).reshape(shape)
+    return Tap(layout, inputs, arrange, bias_shape)
 
 
-def _convolution(options: Any, side: int, weights: jax.Array, x: jax.Array) -> tuple | None:
+def _convolution(options: Any, side: int, weights: jax.Array, x: jax.Array) -> Tap | None:
     """`conv_general_dilated`, as a product with the contents of each window."""
     if side != 1 or options["feature_group_count"] != 1 or options["batch_group_count"] != 1:
         return None
@@ -206,7 +219,7 @@ def _convolution(options: Any, side: int, weights: jax.Array, x: jax.Array) -> t
     def arrange(cotangent: jax.Array) -> jax.Array:
         return channels_last(cotangent, result_spec).reshape(*inputs.shape[:2], -1)
 
-    return ("convolution", tuple(weights_spec)), inputs, arrange, None
+    return Tap(("convolution", tuple(weights_spec)), inputs, arrange)
 
 
 TAPS: dict[str, Callable] = {"dot_general": _dense, "conv_general_dilated": _convolution}

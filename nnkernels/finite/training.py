@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import equinox as eqx
+import flax.errors
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,7 @@ from nnkernels.checks import (
     as_count,
     as_inputs_like,
     as_key,
+    as_steps,
     as_training_set,
     error_if,
     is_traced,
@@ -27,8 +29,8 @@ from nnkernels.checks import (
 )
 from nnkernels.finite.descent import History, Recipe, Run, predictor, train
 from nnkernels.finite.matrix_free import full_product, top_eigenvalues
-from nnkernels.finite.model import Model
-from nnkernels.layers.evaluation import require_flat
+from nnkernels.finite.model import Apply, Model
+from nnkernels.layers.evaluation import find, require_flat
 from nnkernels.losses import LOSSES, as_probabilities, largest_curvature
 from nnkernels.memory import affordable_workers, require_memory, size_in_bytes
 from nnkernels.progress import threaded_map, track
@@ -68,7 +70,7 @@ class Ensemble(eqx.Module):
 
     @property
     def model(self) -> nn.Module:
-        return self.recipe.model
+        return self.recipe.apply.__self__  # type: ignore[attr-defined]
 
     def predict(self, x_test: Inputs) -> jax.Array:
         """Each member's outputs, with shape (members, m) or (members, m, outputs), like y."""
@@ -81,7 +83,14 @@ class Ensemble(eqx.Module):
     def _outputs(self, params: Any, x_test: Inputs) -> jax.Array:
         x_test = as_inputs_like(x_test, "x_test", self.x, "x")
         blocks = row_blocks(x_test, max(self.recipe.batch_size, 32))  # that many fit in training
-        given = self.model, self.recipe.taylor_degree, self.initial_params, params
+        if len(blocks) > 1 and (
+            is_traced(self, x_test)
+            or Model(self.recipe.apply, take_rows(params, 0), dtype=_dtype(params)).mixes_examples(
+                x_test
+            )
+        ):
+            blocks = [x_test]  # examples that interact must stay one batch
+        given = self.recipe.apply, self.recipe.taylor_degree, self.initial_params, params
         outputs = jnp.concatenate([_apply_each(*given, block) for block in blocks], 1)
         return require_finite(outputs.reshape(*outputs.shape[:2], *self.y.shape[1:]))
 
@@ -120,14 +129,17 @@ def train_ensemble(
         raise TypeError("optimizer must be an Optax optimiser, such as optax.sgd(0.1).")
     (x, y), key, steps = as_training_set(x, y), as_key(key), as_count(steps, "steps", 0)
     recipe = Recipe(
-        model,
+        model.init,
+        model.apply,
         optimizer,
         as_choice(loss, "loss", LOSSES),
         steps,
         len(y) if batch_size is None else min(as_count(batch_size, "batch_size"), len(y)),
         None if taylor_degree is None else as_count(taylor_degree, "taylor_degree"),
         _recorded_steps(record, steps),
-        as_count(drift_rows, "drift_rows", 0),
+        0
+        if find(getattr(model, "net", ()), "batchwise")
+        else as_count(drift_rows, "drift_rows", 0),
     )
     if x_test is not None and not recipe.recorded:
         raise ValueError("x_test is for recorded predictions. Pass the steps as `record` too.")
@@ -148,7 +160,7 @@ def train_ensemble(
 def _recorded_steps(record: Iterable[int], steps: int) -> tuple[int, ...]:
     if not isinstance(record, Iterable):
         raise TypeError(f"record must list numbers of steps, like [10, 100], not {record!r}.")
-    wanted = {as_count(step, "An entry of record", 0) for step in np.asarray([*record]).tolist()}
+    wanted = set(as_steps([*record], "record"))
     if max(wanted, default=0) > steps:
         raise ValueError(f"record asks for step {max(wanted)}, but training has {steps}.")
     return tuple(sorted(wanted | {0})) if wanted else ()
@@ -156,17 +168,30 @@ def _recorded_steps(record: Iterable[int], steps: int) -> tuple[int, ...]:
 
 def _targets(recipe: Recipe, x: Inputs, y: jax.Array) -> jax.Array:
     batch = take_rows(x, slice(recipe.batch_size))
-    output, variables = jax.eval_shape(recipe.model.init_with_output, jax.random.key(0), batch)
+    variables = jax.eval_shape(recipe.init, jax.random.key(0), batch)
     if "params" not in variables:
         raise ValueError("The model has no parameters to train.")
+    try:
+        output = jax.eval_shape(recipe.apply, variables, batch)
+    except (flax.errors.InvalidRngError, flax.errors.ModifyScopeVariableError) as error:
+        raise ValueError(
+            "The model must run as model.apply(variables, x), without changing its variables. Give "
+            'Dropout deterministic=not self.has_rng("dropout"), and BatchNorm '
+            "use_running_average=True."
+        ) from error
     require_flat(output.shape[1:-1], "Training")
+    if output.shape[:1] != (recipe.batch_size,):
+        raise ValueError(
+            f"For {recipe.batch_size} examples, the outputs have shape {output.shape}."
+        )
     shape = (len(y), *output.shape[1:])
     if recipe.loss == "cross_entropy":
         y = as_probabilities(y, output.size // recipe.batch_size)
     if shape not in (y.shape, (*y.shape, 1)):
         raise ValueError(
             f"The model's outputs have shape {shape}, but y has shape {y.shape}. "
-            "Set `outputs` in net.finite to the number of columns in y."
+            "Set `outputs` in net.finite to the number of columns in y. Class labels need the "
+            'shape (n,) and loss="cross_entropy", or else nk.data.one_hot.'
         )
     return y
 
@@ -190,10 +215,10 @@ def _train_each(recipe: Recipe, x: Inputs, y: jax.Array, x_test: Inputs, keys: j
 def _max_learning_rate(recipe: Recipe, x: Inputs, y: jax.Array, initial: Any) -> float:
     """2 / λ, for the largest eigenvalue λ of any member's Gauss-Newton matrix at the start."""
     members, shape = len(jax.tree.leaves(initial)[0]), (len(y), y.size // len(y))
-    dtype = jnp.promote_types(jax.tree.leaves(initial)[0].dtype, jnp.float32)
+    dtype = _dtype(initial)
 
     def largest(member: int) -> float:
-        model = Model(recipe.model.apply, take_rows(initial, member), dtype=dtype)
+        model = Model(recipe.apply, take_rows(initial, member), dtype=dtype)
         product = functools.partial(full_product, model, x, x, block=recipe.batch_size)
         return top_eigenvalues(product, shape, 1, dtype)[0]
 
@@ -201,6 +226,10 @@ def _max_learning_rate(recipe: Recipe, x: Inputs, y: jax.Array, initial: Any) ->
     return float(2 / (top * largest_curvature(recipe.loss, y)))
 
 
+def _dtype(variables: Any) -> Any:
+    return jnp.result_type(jnp.float32, *jax.tree.leaves(variables["params"]))
+
+
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _apply_each(model: nn.Module, degree: int | None, initial: Any, params: Any, x: Inputs) -> Any:
-    return jax.lax.map(lambda own: predictor(model, own[0], degree)(own[1], x), (initial, params))
+def _apply_each(apply: Apply, degree: int | None, initial: Any, params: Any, x: Inputs) -> Any:
+    return jax.lax.map(lambda own: predictor(apply, own[0], degree)(own[1], x), (initial, params))

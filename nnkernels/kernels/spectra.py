@@ -24,6 +24,7 @@ from nnkernels.precision import matmul, resolve_dtype
 from nnkernels.spectrum import INDEFINITE, decompose
 
 BISECTIONS = 80
+MOST_COPIES = 0.01  # the share of rows that may repeat another, for a learning curve
 
 
 def alignment(kernel: Kernel, x: Inputs, y: ArrayLike, *, centred: bool = True) -> jax.Array:
@@ -55,11 +56,13 @@ class KernelSpectrum(eqx.Module):
         values: those that are mere rounding are 0.
         vectors: orthonormal, in columns.
         target_power: the part of the mean of y² along each, if there are targets.
+        copies: the number of rows that the kernel cannot tell from an earlier one.
     """
 
     values: jax.Array
     vectors: jax.Array
     target_power: jax.Array | None
+    copies: jax.Array
 
     def __init__(self, kernel: Kernel, x: Inputs, y: ArrayLike | None = None):
         x, targets = (as_inputs(x, "x"), None) if y is None else as_training_set(x, y)
@@ -70,7 +73,7 @@ class KernelSpectrum(eqx.Module):
         spectrum = decompose(matrix.astype(dtype), matrix.dtype)
         self.values = error_if(spectrum.values, spectrum.indefinite, INDEFINITE)[::-1] / n
         self.vectors = spectrum.vectors[:, ::-1]
-        self.target_power = None
+        self.copies, self.target_power = _copies(matrix), None
         if targets is not None:
             self.target_power = (matmul(self.vectors.T, targets.reshape(n, -1)) ** 2).mean(1) / n
 
@@ -91,9 +94,18 @@ class KernelSpectrum(eqx.Module):
         n, counts = len(self.values), as_rows(np.ravel(sizes), "sizes")
         if counts.min() < 1 or counts.max() >= n:
             raise ValueError(f"sizes must lie from 1 to {n - 1}, below the number of rows in x.")
-        values = self.values + as_scale(noise_var, "noise_var") / n
+        message = "The theory needs distinct rows, but over 1% of x repeat others. Remove those."
+        values = error_if(self.values, self.copies > MOST_COPIES * n, message)
+        values += as_scale(noise_var, "noise_var") / n
         errors = _errors(values, self.target_power, counts.astype(values.dtype))
         return errors.reshape(np.shape(sizes))
+
+
+@jax.jit
+def _copies(matrix: jax.Array) -> jax.Array:
+    sizes = matrix.diagonal()[:, None] + matrix.diagonal()
+    same = sizes - 2 * matrix <= 16 * jnp.finfo(matrix.dtype).eps * sizes
+    return jnp.tril(same, -1).any(1).sum()
 
 
 @jax.jit

@@ -98,7 +98,7 @@ class Layer(eqx.Module):
         *,
         dtype: DTypeLike | None = None,
         parameterisation: str = "ntk",
-        base_width: int = 1,
+        base_width: int | None = None,
     ) -> "FiniteNetwork":
         """This network as a Flax module whose layers have `width_factor * width` units.
 
@@ -115,7 +115,9 @@ class Layer(eqx.Module):
             lambda leaf: leaf if is_traced(leaf) or np.ndim(leaf) else float(leaf), self
         )
         maximal = as_choice(parameterisation, "parameterisation", ("ntk", "mup")) == "mup"
-        base = as_count(base_width, "base_width") if maximal else None
+        if base_width is not None and not maximal:
+            raise ValueError('base_width belongs to muP. Pass parameterisation="mup" too.')
+        base = as_count(1 if base_width is None else base_width, "base_width") if maximal else None
         return FiniteNetwork(net, as_count(width, "width"), outputs, resolve_dtype(dtype), base)
 
 

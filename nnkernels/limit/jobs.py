@@ -22,6 +22,7 @@ class Job(eqx.Module):
     """Something to compute for every pair of inputs. Results are pytrees of arrays."""
 
     distinct_diagonal: ClassVar[bool] = True  # `diagonal` overrules `pair` for x2=None
+    not_finite: ClassVar[str] = OVERFLOW  # the message for such a result
     panel_bytes: ClassVar[int] = 2**26  # of prepared inputs that are kept at a time
 
     @property

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
-from nnkernels.limit.jobs import OVERFLOW, Job, require_room
+from nnkernels.limit.jobs import Job, require_room
 from nnkernels.memory import aligned_empty, size_in_bytes
 from nnkernels.progress import threaded_map, track
 
@@ -87,7 +87,7 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
         i, j, first, second = task
         where = rows.span(i), columns.span(j)
         for matrix, tile in zip(matrices, jax.tree.leaves(pair(first, second)), strict=True):
-            block = _store(matrix[where], tile)
+            block = _store(job, matrix[where], tile)
             if symmetric and i == j:
                 below = np.tril_indices(len(block), -1)
                 block[below] = job.mirror(block)[below]
@@ -112,7 +112,7 @@ def diagonal(job: Job, x: Inputs, side: int) -> Any:
 
     def fill(start: int) -> None:
         for vector, tile in zip(vectors, jax.tree.leaves(own(rows.tile(start))), strict=True):
-            _store(vector[rows.span(start)], tile)
+            _store(job, vector[rows.span(start)], tile)
 
     for _ in track(threaded_map(fill, rows.starts), len(rows.starts), "Kernel diagonal"):
         pass
@@ -124,8 +124,8 @@ def _panels(job: Job, starts: range, prepare: Compiled) -> list[range]:
     return [starts[i : i + size] for i in range(0, len(starts), size)]
 
 
-def _store(block: np.ndarray, tile: jax.Array) -> np.ndarray:
+def _store(job: Job, block: np.ndarray, tile: jax.Array) -> np.ndarray:
     """Fill `block` from a tile, less its padding."""
     values = np.asarray(tile)[tuple(map(slice, block.shape))]
-    block[...] = error_if(values, any_not_finite(values), OVERFLOW, OverflowError)
+    block[...] = error_if(values, any_not_finite(values), job.not_finite, OverflowError)
     return block

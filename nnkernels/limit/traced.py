@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
-from nnkernels.limit.jobs import OVERFLOW, Job, require_room
+from nnkernels.limit.jobs import Job, require_room
 
 
 @functools.partial(jax.jit, static_argnames="side")
@@ -29,7 +29,7 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
         result = jax.tree.map(functools.partial(_mirrored, job), result)
         if job.distinct_diagonal:
             result = jax.tree.map(_with_diagonal, result, diagonal(job, x1, side))
-    return error_if(result, any_not_finite(result), OVERFLOW)
+    return error_if(result, any_not_finite(result), job.not_finite)
 
 
 def _tiled(job: Job, x1: Inputs, x2: Inputs, side: int, symmetric: bool) -> Any:
@@ -74,7 +74,7 @@ def diagonal(job: Job, x: Inputs, side: int) -> Any:
         side = even_size(n, side)
         padded = _join(_map(lambda tile, _: job.diagonal(tile), split(x, side), side), axis=0)
         result = take_rows(padded, slice(n))
-    return error_if(result, any_not_finite(result), OVERFLOW)
+    return error_if(result, any_not_finite(result), job.not_finite)
 
 
 def even_size(n: int, largest: int) -> int:
