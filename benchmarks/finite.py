@@ -38,22 +38,25 @@ def theirs(python: str, task: str, dtype: str) -> dict[str, Any]:
 
 
 def rows(python: str, task: str) -> Iterator[Row]:
-    target, rival = EMPIRICAL_TARGET if task in WORKLOADS else SAMPLER_TARGET, None
+    target = EMPIRICAL_TARGET if task in WORKLOADS else SAMPLER_TARGET
+    rivals: dict[int, Any] = {}
     for dtype in ("float64", "float32"):
         peer, own = theirs(python, task, dtype), isolated(ours, task, dtype)
         gap = np.abs(np.subtract(own["corner"], peer["corner"])).max() / np.max(peer["corner"])
         if task in WORKLOADS and not gap < AGREEMENT[dtype]:
             sys.exit(f"{task} in {dtype} differs from neural-tangents by {gap:.1e}.")
         # Our float32 races the faster of the peer's two precisions.
-        rival = min(peer, rival or peer, key=lambda timing: timing["steady"])
+        size = WORKLOADS[task].rows(dtype) if task in WORKLOADS else SAMPLER["inputs"]
+        rival = rivals[size] = min(peer, rivals.get(size, peer), key=lambda t: t["steady"])
         speed_up = rival["steady"] / own["steady"]
         yield (
             f"empirical NTK, {task}" if task in WORKLOADS else f"Monte Carlo {task.upper()}",
             dtype,
+            str(size),
             duration(rival["steady"]),
             rival.get("method", ""),
             duration(own["steady"]),
-            judged(f"{speed_up:.1f}x", speed_up >= target),
+            judged(f"{speed_up:.2f}x", speed_up >= target),
             f"{target}x",
             f"{own['first']:.1f} s",
             f"{own['peak'] / 1e9:.2f} GB",
@@ -67,7 +70,7 @@ def main(peer_python: str, /, *tasks: str) -> None:
     """
     if unknown := set(tasks) - set(choices := [*SAMPLER_TASKS, *WORKLOADS]):
         sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join(choices)}.")
-    header: Row = ("task", "type", "peer", "its method", "ours", "speed-up", "target")
+    header: Row = ("task", "type", "n", "peer", "its method", "ours", "speed-up", "target")
     header += ("first call", "peak")
     print_table(header, (row for task in tasks or choices for row in rows(peer_python, task)))
     if not tasks:

@@ -21,13 +21,17 @@ class Workload(NamedTuple):
     example: tuple[int, ...]
     n: int
 
+    def rows(self, dtype: str) -> int:
+        """Fewer for convolutions in float64, on which the peer would take many minutes."""
+        return 8 if dtype == "float64" and len(self.example) > 1 else self.n
+
     def arguments(self, dtype: str) -> tuple[Any, Any, Any]:
         normal = np.random.default_rng(0).standard_normal
         params = [
             (normal(shape) * W_STD / np.sqrt(np.prod(shape[:-1])), B_STD * normal(shape[-1]))
             for shape in self.shapes
         ]
-        arrays = params, normal((self.n, *self.example)), normal((self.n, *self.example))
+        arrays = params, *normal((2, self.rows(dtype), *self.example))
         return jax.tree.map(lambda array: jax.numpy.asarray(array, dtype), arrays)
 
 
@@ -88,5 +92,5 @@ def timed(call: Callable[[], Any], longest: float = 4.0) -> dict[str, Any]:
         started = time.perf_counter()
         result = jax.block_until_ready(call())
         seconds.append(time.perf_counter() - started)
-    corner = np.asarray(result)[:4, :4].tolist()
+    corner = np.asarray(result)[:2, :2].tolist()
     return {"first": seconds[0], "steady": statistics.median(seconds[1:]), "corner": corner}

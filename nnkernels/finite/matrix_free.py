@@ -8,45 +8,45 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnkernels.checks import Inputs, count_rows, require_finite
+from nnkernels.checks import Inputs, require_finite, row_blocks
 from nnkernels.finite.model import Model
-from nnkernels.limit.traced import even_size, split
 
 BLOCK_ROWS = 128
 SMALLEST_ITERATIVE = 20  # ARPACK needs this many products anyway
 
 
-@functools.partial(jax.jit, static_argnames="block")
 def full_product(
     model: Model, x1: Inputs, x2: Inputs, v: jax.Array, block: int = BLOCK_ROWS
 ) -> jax.Array:
-    """J(x1) J(x2)ᵀ v for v shaped (n2, outputs): one backward pass, then one forward."""
-    n1, n2 = count_rows(x1), count_rows(x2)
+    """J(x1) J(x2)ᵀ v for v shaped (n2, outputs): one backward pass, then one forward.
 
-    def at(x: Inputs) -> Callable:
-        return lambda trained: model.outputs(trained, x).astype(model.dtype)
-
-    def pull(total: list, part: Any) -> tuple[list, None]:
-        (share,) = jax.vjp(at(part[0]), model.trained)[1](part[1])
-        return jax.tree.map(jnp.add, total, share), None
-
-    size = even_size(n2, block)
-    parts = split(x2, size), jnp.pad(v, ((0, -n2 % size), (0, 0))).reshape(-1, size, v.shape[1])
-    step, _ = jax.lax.scan(pull, jax.tree.map(jnp.zeros_like, model.trained), parts)
-    blocks = split(x1, even_size(n1, block))
-    changes = jax.lax.map(lambda x: jax.jvp(at(x), (model.trained,), (step,))[1], blocks)
-    return changes.reshape(-1, v.shape[1])[:n1]
+    The loops stay in Python, since XLA's convolutions are ten times slower inside its own.
+    """
+    step = [jnp.zeros_like(leaf) for leaf in model.trained]
+    for x, part in row_blocks((x2, v), block):
+        step = _pulled(model, x, part, step)
+    return jnp.concatenate([_pushed(model, x, step) for x in row_blocks(x1, block)])
 
 
-@functools.partial(jax.jit, static_argnames="outputs")
 def mean_product(model: Model, x1: Inputs, x2: Inputs, v: jax.Array, outputs: int) -> jax.Array:
     """The mean over outputs of Jₒ(x1) Jₒ(x2)ᵀ v, for v shaped (n2,)."""
 
-    def add(total: jax.Array, output: jax.Array) -> tuple[jax.Array, None]:
-        alone = v[:, None] * (jnp.arange(outputs) == output)
-        return total + full_product(model, x1, x2, alone)[:, output] / outputs, None
+    def share(output: int) -> jax.Array:
+        return full_product(model, x1, x2, v[:, None] * (np.arange(outputs) == output))[:, output]
 
-    return jax.lax.scan(add, jnp.zeros(count_rows(x1), v.dtype), jnp.arange(outputs))[0]
+    return functools.reduce(jnp.add, map(share, range(outputs))) / outputs
+
+
+@jax.jit
+def _pulled(model: Model, x: Inputs, v: jax.Array, total: list) -> list:
+    outputs, pull_back = jax.vjp(lambda trained: model.outputs(trained, x), model.trained)
+    return jax.tree.map(jnp.add, total, pull_back(v.astype(outputs.dtype))[0])
+
+
+@jax.jit
+def _pushed(model: Model, x: Inputs, step: list) -> jax.Array:
+    _, change = jax.jvp(lambda trained: model.outputs(trained, x), (model.trained,), (step,))
+    return change.astype(model.dtype)
 
 
 def top_eigenvalues(

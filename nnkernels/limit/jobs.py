@@ -2,6 +2,7 @@
 
 import abc
 import math
+import sys
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -41,9 +42,9 @@ class Job(eqx.Module):
         return 1
 
     @property
-    def longest_side(self) -> float:
-        """Of a tile, for jobs where `prepare` is most of the work."""
-        return math.inf
+    def longest_side(self) -> int:
+        """Of a thread's tile, for jobs where `prepare` is most of the work."""
+        return sys.maxsize
 
     @abc.abstractmethod
     def prepare(self, x: Inputs) -> Any:

@@ -29,14 +29,15 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None) -> Any:
     large = (
         job.working_entries == 1 and min(count_rows(x) for x in (x1, x2) if x is not None) > 2048
     )
-    return threaded.pairwise(job, x1, x2, _tile_side(job, CACHE_ENTRIES * (4 if large else 1)))
+    side = _tile_side(job, CACHE_ENTRIES * (4 if large else 1))
+    return threaded.pairwise(job, x1, x2, min(side, job.longest_side))
 
 
 def diagonal(job: Job, x: Inputs) -> Any:
     """The job's results for each input with itself."""
     if is_traced(job, x):
         return traced.diagonal(job, x, _tile_side(job, SHARED_ENTRIES))
-    return threaded.diagonal(job, x, _tile_side(job, CACHE_ENTRIES))
+    return threaded.diagonal(job, x, min(_tile_side(job, CACHE_ENTRIES), job.longest_side))
 
 
 def _tile_side(job: Job, cpu_entries: int) -> int:
@@ -47,5 +48,4 @@ def _tile_side(job: Job, cpu_entries: int) -> int:
     )
     entries = cpu_entries if jax.default_backend() == "cpu" else DEVICE_ENTRIES
     pairs = min(entries // job.working_entries, HELD_ENTRIES // job.held_entries)
-    side = min(math.isqrt(pairs), PREPARED_ENTRIES // job.prepared_entries, job.longest_side)
-    return max(1, int(side))
+    return max(1, min(math.isqrt(pairs), PREPARED_ENTRIES // job.prepared_entries))

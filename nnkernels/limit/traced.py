@@ -34,20 +34,20 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
 
 def _tiled(job: Job, x1: Inputs, x2: Inputs, side: int, symmetric: bool) -> Any:
     n1, n2 = count_rows(x1), count_rows(x2)
-    row_side, column_side = even_size(n1, side), even_size(n2, side)
+    row_side, column_side = _even_size(n1, side), _even_size(n2, side)
     prepare = jax.checkpoint(lambda x: job.prepare(x))
     prepared_row = jax.eval_shape(prepare, take_rows(x1, slice(row_side)))
     prepared_column = jax.eval_shape(prepare, take_rows(x2, slice(column_side)))
     tile_shapes = jax.eval_shape(lambda *both: job.pair(*both), prepared_row, prepared_column)
     require_room(tile_shapes, n1, n2)
-    panel_tiles = even_size(math.ceil(n2 / column_side), job.tiles_per_panel(prepared_column))
+    panel_tiles = _even_size(math.ceil(n2 / column_side), job.tiles_per_panel(prepared_column))
 
     def one_tile(first: Any, second: Any, wanted: jax.Array) -> Any:
         zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), tile_shapes)
         return jax.lax.cond(wanted, lambda: job.pair(first, second), lambda: zeros)
 
     def one_panel(panel: Inputs, panel_start: jax.Array) -> Any:
-        columns = _map(lambda x, _: prepare(x), split(panel, column_side), column_side)
+        columns = _map(lambda x, _: prepare(x), _split(panel, column_side), column_side)
 
         def one_row(x: Inputs, row_start: jax.Array) -> Any:
             first = prepare(x)
@@ -58,10 +58,10 @@ def _tiled(job: Job, x1: Inputs, x2: Inputs, side: int, symmetric: bool) -> Any:
 
             return _join(_map(at_column, columns, column_side), axis=1)
 
-        return _join(_map(one_row, split(x1, row_side), row_side), axis=0)
+        return _join(_map(one_row, _split(x1, row_side), row_side), axis=0)
 
     panel_side = panel_tiles * column_side
-    padded = _join(_map(one_panel, split(x2, panel_side), panel_side), axis=1)
+    padded = _join(_map(one_panel, _split(x2, panel_side), panel_side), axis=1)
     return jax.tree.map(lambda matrix: matrix[:n1, :n2], padded)
 
 
@@ -71,18 +71,18 @@ def diagonal(job: Job, x: Inputs, side: int) -> Any:
     if n <= side:
         result = job.diagonal(x)
     else:
-        side = even_size(n, side)
-        padded = _join(_map(lambda tile, _: job.diagonal(tile), split(x, side), side), axis=0)
+        side = _even_size(n, side)
+        padded = _join(_map(lambda tile, _: job.diagonal(tile), _split(x, side), side), axis=0)
         result = take_rows(padded, slice(n))
     return error_if(result, any_not_finite(result), job.not_finite)
 
 
-def even_size(n: int, largest: int) -> int:
+def _even_size(n: int, largest: int) -> int:
     """The part size, at most `largest`, that cuts n into the fewest parts with least padding."""
     return math.ceil(n / math.ceil(n / largest))
 
 
-def split(x: Inputs, size: int) -> Inputs:
+def _split(x: Inputs, size: int) -> Inputs:
     """Stacked parts of `size` rows, the last one padded with copies of the last row."""
     n = count_rows(x)
     rows = np.arange(math.ceil(n / size) * size).reshape(-1, size)
