@@ -55,7 +55,8 @@ def compute(
         return float(optax.softmax_cross_entropy(logits, np.eye(10)[labels]).mean())
 
     def measure(kind: str, width: int) -> dict[str, Any]:
-        model = net.finite(width, 10, dtype=np.float32, parameterisation=kind, base_width=widths[0])
+        base = widths[0] if kind == "mup" else None
+        model = net.finite(width, 10, dtype=np.float32, parameterisation=kind, base_width=base)
         sgd = optax.sgd(sgd_rate)
         history: Any = nk.train_ensemble(
             model, x, labels, optimizer=sgd, record=[steps], **options

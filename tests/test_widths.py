@@ -153,5 +153,6 @@ def test_corrections_match_sampled_networks(name):
 def test_corrections_refuse_what_they_cannot_do():
     with pytest.raises(nk.ArchitectureError, match="LayerNorm"):
         nk.width_corrections(nk.Sequential(nk.Dense(), nk.LayerNorm(), nk.Dense()), X)
-    with pytest.raises(ValueError, match="quadrature"):
-        nk.width_corrections(mlp(1, nk.Sin), 100 * X)
+    for scale in (8, 100):
+        with pytest.raises((ValueError, OverflowError), match="quadrature"):
+            nk.width_corrections(mlp(1, nk.Sin), scale * X)

@@ -33,6 +33,10 @@ from nnkernels.spectrum import square_root
 
 ANGLES, RADII, LARGEST_RADIUS = 24, 40, 10.0  # quadrature: nodes on each of four arcs, and outwards
 TOLERANCE = 1e-3
+UNRESOLVED = (
+    "The activation varies too fast, or grows too steeply, for quadrature at these variances. "
+    "Lower w_std or the inputs' scale, or measure the corrections with kernel_draws."
+)
 
 
 class WidthCorrections(NamedTuple):
@@ -69,11 +73,7 @@ def width_corrections(net: Layer, x1: Inputs, x2: Inputs | None = None) -> Width
     else:
         require_flat(example_shape(x1)[:-1], "width_corrections")
     *results, miss = tiles.pairwise(_CorrectionJob.of(layers), x1, x2)
-    message = (
-        "The activation varies too fast, or grows too steeply, for quadrature at these variances. "
-        "Lower w_std or the inputs' scale, or measure the corrections with kernel_draws."
-    )
-    return error_if(WidthCorrections(*results), miss.max() > TOLERANCE, message)
+    return error_if(WidthCorrections(*results), miss.max() > TOLERANCE, UNRESOLVED)
 
 
 class _Block(NamedTuple):
@@ -87,6 +87,7 @@ class _Block(NamedTuple):
 
 class _CorrectionJob(Job):
     distinct_diagonal = False
+    not_finite = UNRESOLVED
     first: tuple[Any, Any]
     runs: list[_Block]  # each stacks blocks of one kind, for a loop
 
