@@ -44,7 +44,7 @@ def summary(samples):
 @pytest.mark.parametrize("name", everyday(NETS, ["erf"]))
 def test_the_sampler_has_the_distribution_of_real_networks(name, width):
     net, x = NETS[name]
-    count = {2: 80_000, 8: 20_000, 64: 4000}[width]
+    count = 80_000 if width == 2 else 20_000
     real, sampled = (many_draws(net, x, width, m, count) for m in ("networks", "sampler"))
     expected, errors = zip(*summary(real), strict=True)
     assert np.max(scores(sampled, *expected, errors)) < 4
@@ -136,11 +136,9 @@ ACTIVATIONS = {"Erf": nk.Erf, "Relu": nk.Relu, "Tanh": nk.Tanh, "Gelu": nk.Gelu,
 def test_corrections_match_sampled_networks(name):
     """The terms in 1 / width² are extrapolated away from two widths."""
     net, x = nk.architectures.mlp(3, ACTIVATIONS[name](), b_std=0.1), X[:2]
-    found = nk.width_corrections(net, x)
+    found, count = nk.width_corrections(net, x), 60_000 if name == "Erf" else 150_000
     narrow, wide = (
-        np.array(
-            summary(many_draws(net, x, width, "sampler", 60_000, ("nngp",))[:, 0] - found.nngp)
-        )
+        np.array(summary(many_draws(net, x, width, "sampler", count, ("nngp",))[:, 0] - found.nngp))
         * width
         for width in (24, 48)
     )
