@@ -48,6 +48,13 @@ class Moments(NamedTuple):
         return jax.tree.map(one, self.spread)
 
 
+def relative_size(error: jax.Array, reference: jax.Array) -> jax.Array:
+    """‖error‖ / ‖reference‖, scaled so that no square overflows. For a reference of 0, ‖error‖."""
+    scale = jnp.abs(reference).max()
+    norms = [jnp.linalg.norm(a / jnp.where(scale > 0, scale, 1)) for a in (error, reference)]
+    return norms[0] / jnp.where(scale > 0, norms[1], 1)
+
+
 class Rate(NamedTuple):
     """The exponent of a power law, and the ends of its 95% interval."""
 

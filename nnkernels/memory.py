@@ -16,6 +16,11 @@ def size_in_bytes(tree: Any) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
+def temporary_bytes(compiled: Any) -> int:
+    """What a compiled function needs beside its arguments and results, if the device says."""
+    return getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
+
+
 def require_memory(needed: float, what: str, cure: str) -> None:
     """Refuse, before any allocation, what cannot fit in the memory that is free now."""
     if needed > SMALL_BYTES and needed > (free := _free_bytes()):

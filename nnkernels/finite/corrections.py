@@ -97,9 +97,9 @@ class _CorrectionJob(Job):
         for index, layer in enumerate(layers):
             unit_by_unit = isinstance(layer, ActivationLayer) and type(layer) is not ExpNormalized
             if isinstance(layer, Dense):
-                variances = layer.scales.step(1).w_var, layer.scales.step(1).b_var
+                step = layer.scales.step(learning_rate=1)
                 factor = 1.0 if before is None else before.width_factor
-                blocks.append(_Block(activation or Monomial(1), factor, *variances))
+                blocks.append(_Block(activation or Monomial(1), factor, step.w_var, step.b_var))
                 before, activation = layer, None
             elif unit_by_unit and before and not activation:
                 activation = layer

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from nnkernels.checks import Inputs, take_rows
+from nnkernels.estimates import relative_size
 from nnkernels.finite.empirical import EmpiricalNTK
 from nnkernels.finite.expansions import taylor_expand
 from nnkernels.finite.model import Apply
@@ -137,5 +138,4 @@ def _history(predictions: jax.Array, kernels: jax.Array | None, movement: Any) -
 
 
 def _change(now: jax.Array, start: jax.Array) -> jax.Array:
-    moved, size = (jnp.linalg.norm(jax.lax.stop_gradient(a).ravel()) for a in (now - start, start))
-    return moved / jnp.where(size > 0, size, 1)
+    return relative_size(*jax.lax.stop_gradient((now - start, start)))

@@ -12,7 +12,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from nnkernels.checks import Inputs, as_count, as_key, as_scale
-from nnkernels.estimates import Moments, Rate, fit_rate
+from nnkernels.estimates import Moments, Rate, fit_rate, relative_size
 from nnkernels.finite.monte_carlo import kernel_draws
 from nnkernels.layers.base import Layer, as_network
 from nnkernels.layers.evaluation import find
@@ -102,8 +102,9 @@ def width_sweep(
         precision = as_scale(precision, "precision", positive=True)
     default = USUAL_DRAWS if precision is None else MOST_DRAWS
     draws = as_count(default if draws is None else draws, "draws", 2)
-    batchwise = x2 is None and find(as_network(net), "batchwise")
-    exact = Kernels(*(net.batch_kernels(x1) if batchwise else as_network(net).kernels(x1, x2))[:2])
+    net = as_network(net)
+    batchwise = x2 is None and find(net, "batchwise")
+    exact = Kernels(*(net.batch_kernels(x1) if batchwise else net.kernels(x1, x2))[:2])
 
     def at(width: int) -> Moments:
         own_key = jax.random.fold_in(as_key(key), width)
@@ -126,24 +127,19 @@ def width_sweep(
     return WidthSweep(sizes, np.array([int(own.seen) for own in found]), reached, *kernels)
 
 
-def _relative(error: jax.Array, reference: jax.Array) -> jax.Array:
-    """‖error‖ / ‖reference‖, scaled so that no square overflows. For a reference of 0, ‖error‖."""
-    scale = jnp.abs(reference).max()
-    norms = [jnp.linalg.norm(a / jnp.where(scale > 0, scale, 1)) for a in (error, reference)]
-    return norms[0] / jnp.where(scale > 0, norms[1], 1)
-
-
 @jax.jit
 def _with_distances(sample: Kernels, exact: Kernels) -> list[tuple[jax.Array, jax.Array]]:
     """Each kernel, and its squared relative distance from the limit."""
     pairs = zip(sample, exact, strict=True)
-    return [(own.astype(limit.dtype), _relative(own - limit, limit) ** 2) for own, limit in pairs]
+    return [
+        (own.astype(limit.dtype), relative_size(own - limit, limit) ** 2) for own, limit in pairs
+    ]
 
 
 @jax.jit
 def _precision(moments: Moments) -> jax.Array:
     pairs = zip(moments.stderr(), moments.mean, strict=True)
-    return jnp.array([_relative(stderr[0], mean[0]) for stderr, mean in pairs]).max()
+    return jnp.array([relative_size(stderr[0], mean[0]) for stderr, mean in pairs]).max()
 
 
 def _convergence(widths: np.ndarray, exact: jax.Array, means: Any, stderrs: Any) -> Convergence:

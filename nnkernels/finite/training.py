@@ -32,7 +32,7 @@ from nnkernels.finite.matrix_free import full_product, top_eigenvalues
 from nnkernels.finite.model import Apply, Model
 from nnkernels.layers.evaluation import find, require_flat
 from nnkernels.losses import LOSSES, as_probabilities, largest_curvature
-from nnkernels.memory import affordable_workers, require_memory, size_in_bytes
+from nnkernels.memory import affordable_workers, require_memory, size_in_bytes, temporary_bytes
 from nnkernels.progress import threaded_map, track
 
 DIVERGED = 100  # a final loss this many times the first is on its way to infinity
@@ -80,15 +80,16 @@ class Ensemble(eqx.Module):
         """Each member's outputs before training."""
         return self._outputs(self.initial_params, x_test)
 
+    def _may_mix_examples(self, params: Any, x_test: Inputs) -> bool:
+        if is_traced(self, x_test):
+            return True
+        first = Model(self.recipe.apply, take_rows(params, 0), dtype=_dtype(params))
+        return bool(first.mixes_examples(x_test))
+
     def _outputs(self, params: Any, x_test: Inputs) -> jax.Array:
         x_test = as_inputs_like(x_test, "x_test", self.x, "x")
         blocks = row_blocks(x_test, max(self.recipe.batch_size, 32))  # that many fit in training
-        if len(blocks) > 1 and (
-            is_traced(self, x_test)
-            or Model(self.recipe.apply, take_rows(params, 0), dtype=_dtype(params)).mixes_examples(
-                x_test
-            )
-        ):
+        if len(blocks) > 1 and self._may_mix_examples(params, x_test):
             blocks = [x_test]  # examples that interact must stay one batch
         given = self.recipe.apply, self.recipe.taylor_degree, self.initial_params, params
         outputs = jnp.concatenate([_apply_each(*given, block) for block in blocks], 1)
@@ -128,6 +129,7 @@ def train_ensemble(
     if not hasattr(optimizer, "update"):
         raise TypeError("optimizer must be an Optax optimiser, such as optax.sgd(0.1).")
     (x, y), key, steps = as_training_set(x, y), as_key(key), as_count(steps, "steps", 0)
+    batchwise = find(getattr(model, "net", ()), "batchwise")  # such a twin has no NTK to drift
     recipe = Recipe(
         model.init,
         model.apply,
@@ -137,9 +139,7 @@ def train_ensemble(
         len(y) if batch_size is None else min(as_count(batch_size, "batch_size"), len(y)),
         None if taylor_degree is None else as_count(taylor_degree, "taylor_degree"),
         _recorded_steps(record, steps),
-        0
-        if find(getattr(model, "net", ()), "batchwise")
-        else as_count(drift_rows, "drift_rows", 0),
+        0 if batchwise else as_count(drift_rows, "drift_rows", 0),
     )
     if x_test is not None and not recipe.recorded:
         raise ValueError("x_test is for recorded predictions. Pass the steps as `record` too.")
@@ -205,8 +205,7 @@ def _train_each(recipe: Recipe, x: Inputs, y: jax.Array, x_test: Inputs, keys: j
     cure = "Use a smaller width or batch_size, or a few members at a time with different keys."
     require_memory(2 * len(keys) * size_in_bytes(lowered.out_info), what, cure)
     compiled = lowered.compile()
-    working = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
-    workers = affordable_workers(working, what, cure)
+    workers = affordable_workers(temporary_bytes(compiled), what, cure)
     runs = threaded_map(lambda key: jax.device_get(compiled(x, y, x_test, key)), keys, workers)
     finished = track(runs, len(keys), "Training networks")
     return jax.tree.map(lambda *leaves: jnp.asarray(np.stack(leaves)), *finished)

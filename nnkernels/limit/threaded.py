@@ -10,7 +10,7 @@ import numpy as np
 
 from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
 from nnkernels.limit.jobs import Job, require_room
-from nnkernels.memory import aligned_empty, size_in_bytes
+from nnkernels.memory import aligned_empty, size_in_bytes, temporary_bytes
 from nnkernels.progress import threaded_map, track
 
 # Each core already has a tile, so XLA's splitting of a loop over threads only gets in the way.
@@ -56,8 +56,7 @@ def _compile(method: str, structure: Any, types: tuple[Any, ...]) -> tuple[Calla
     shapes = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
     lowered = jax.jit(call).lower(*shapes)
     compiled = lowered.compile(ONE_THREAD)
-    temporary = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
-    return compiled, lowered.out_info, temporary + size_in_bytes(lowered.out_info)
+    return compiled, lowered.out_info, temporary_bytes(compiled) + size_in_bytes(lowered.out_info)
 
 
 def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
