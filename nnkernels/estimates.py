@@ -55,6 +55,12 @@ def relative_size(error: jax.Array, reference: jax.Array) -> jax.Array:
     return norms[0] / jnp.where(scale > 0, norms[1], 1)
 
 
+def root_of_mean(mean: ArrayLike, stderr: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """The root of a mean square, and its standard error by the delta method."""
+    root = np.sqrt(np.asarray(mean))
+    return root, np.asarray(stderr) / np.where(root > 0, 2 * root, np.inf)
+
+
 class Rate(NamedTuple):
     """The exponent of a power law, and the ends of its 95% interval."""
 

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 
 import nnkernels as nk
+from nnkernels.estimates import relative_size, root_of_mean
 
 SETTINGS = {
     "seed": 0,
@@ -93,7 +94,9 @@ def compute(
             name: {"rms": kernel.distance[index], "stderr": kernel.distance_stderr[index]}
             for name, kernel in {"NNGP": sweep.nngp, "NTK": sweep.ntk}.items()
         }
-        errors["prediction"] = root_mean_square(list(map(relative_error, trained, own_limits)))
+        squares = np.square(list(map(relative_size, trained - np.array(own_limits), own_limits)))
+        rms, stderr = root_of_mean(squares.mean(), squares.std(ddof=1) / np.sqrt(members))
+        errors["prediction"] = {"rms": rms, "stderr": stderr}
         finite.append({"width": width, **scores(trained.mean(0)), "errors": errors})
     limits[f"{members} nets, width ∞"] = scores(np.mean(own_limits, axis=0))
     slopes = {
@@ -101,17 +104,6 @@ def compute(
         for name in finite[0]["errors"]
     }
     return {"learning_rate": rate, "limits": limits, "finite": finite, "slopes": slopes}
-
-
-def relative_error(estimate: jax.Array, exact: jax.Array) -> float:
-    return float(np.linalg.norm(np.subtract(estimate, exact)) / np.linalg.norm(exact))
-
-
-def root_mean_square(errors: Any) -> dict[str, float]:
-    """With its standard error, by the delta method."""
-    squares = np.square(errors)
-    rms = np.sqrt(squares.mean())
-    return {"rms": rms, "stderr": squares.std(ddof=1) / np.sqrt(len(squares)) / (2 * rms)}
 
 
 def table(summary: nk.summaries.Summary) -> Table:

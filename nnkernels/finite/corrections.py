@@ -19,7 +19,6 @@ import numpy as np
 
 from nnkernels.checks import Inputs, as_input_pair, as_scale, error_if, example_shape
 from nnkernels.layers.activations.base import ActivationLayer
-from nnkernels.layers.activations.exponentials import ExpNormalized
 from nnkernels.layers.activations.polynomials import Monomial
 from nnkernels.layers.affine import Dense
 from nnkernels.layers.base import Layer, as_network
@@ -95,7 +94,7 @@ class _CorrectionJob(Job):
     def of(cls, layers: tuple[Layer, ...]) -> "_CorrectionJob":
         blocks, before, activation = [], None, None
         for index, layer in enumerate(layers):
-            unit_by_unit = isinstance(layer, ActivationLayer) and type(layer) is not ExpNormalized
+            unit_by_unit = isinstance(layer, ActivationLayer) and layer.elementwise
             if isinstance(layer, Dense):
                 step = layer.scales.step(learning_rate=1)
                 factor = 1.0 if before is None else before.width_factor

@@ -21,8 +21,8 @@ from nnkernels.checks import (
     take_rows,
 )
 from nnkernels.finite import matrix_free
-from nnkernels.finite.model import NOT_FINITE, Apply, Model, Selection
-from nnkernels.finite.tangents import Rows, Survey, TangentJob, survey
+from nnkernels.finite.model import Apply, Model, Selection
+from nnkernels.finite.tangents import ModelJob, Rows, Survey, TangentJob, survey
 from nnkernels.kernels.base import Kernel
 from nnkernels.kernels.tiled import TiledKernel
 from nnkernels.limit import tiles
@@ -81,7 +81,7 @@ class EmpiricalNTK(Kernel):
             numbers = np.arange(count_rows(x) * groups)
             return Rows(take_rows(x, numbers // groups), numbers % groups)
 
-        job = TangentJob(self.model, found, True, _tile_side(max(n1, n2) * groups))
+        job = TangentJob(self.model, True, _tile_side(max(n1, n2) * groups), found)
         blocks = tiles.pairwise(job, in_each_group(x1), None if x2 is None else in_each_group(x2))
         blocks = blocks.reshape(n1, groups, n2, groups, group, group).transpose(0, 2, 1, 4, 3, 5)
         return blocks.reshape(n1, n2, groups * group, -1)[..., :outputs, :outputs]
@@ -104,21 +104,21 @@ class EmpiricalNTK(Kernel):
 
     def _product(self, x1: Inputs, x2: Inputs, full: bool) -> tuple[Any, tuple[int, ...]]:
         """The map from v to Θ v, and the shape of v."""
-        x1, found = self._surveyed(x1, x2)
-        given, n2 = (self.model, x1, x2), count_rows(x2)
+        given = self.model, _separable(self.model, x1, x2), x2
+        n2, outputs = count_rows(x2), _count_outputs(self.model, x1)
         if full:
-            return functools.partial(matrix_free.full_product, *given), (n2, found.outputs)
-        return functools.partial(matrix_free.mean_product, *given, outputs=found.outputs), (n2,)
+            return functools.partial(matrix_free.full_product, *given), (n2, outputs)
+        return functools.partial(matrix_free.mean_product, *given, outputs=outputs), (n2,)
 
     def _surveyed(self, x: Inputs, other: Inputs | None = None) -> tuple[Inputs, Survey]:
-        x = error_if(x, self.model.mixes_examples(x, other), INTERACTING)
+        x = _separable(self.model, x, other)
         return x, survey(self.model, take_rows(x, slice(1)))
 
     def _mean_over_outputs(self, drive: Any, x: Inputs, *others: Inputs | None) -> jax.Array:
         x, found = self._surveyed(x, *others)
         sets = x, *others
         side = _tile_side(max(count_rows(rows) for rows in sets if rows is not None))
-        job = TangentJob(self.model, found, False, side)
+        job = TangentJob(self.model, False, side, found)
 
         def in_group(group: int) -> jax.Array:
             rows = (x if x is None else Rows(x, np.full(count_rows(x), group)) for x in sets)
@@ -143,12 +143,19 @@ class EmpiricalNNGP(TiledKernel):
 
     def job(self, x: Inputs, other: Inputs | None = None, full: bool = False) -> Job:
         model = error_if(self.model, self.model.mixes_examples(x, other), INTERACTING)
-        outputs = _outputs.eval_shape(model, take_rows(x, slice(1))).size
         rows = max(count_rows(x), count_rows(x if other is None else other))
-        return _OutputJob(model, outputs, full, _tile_side(rows))
+        return _OutputJob(model, full, _tile_side(rows), _count_outputs(model, x))
 
 
 _outputs = jax.jit(lambda model, x: model.outputs(model.trained, x).astype(model.dtype))
+
+
+def _count_outputs(model: Model, x: Inputs) -> int:
+    return _outputs.eval_shape(model, take_rows(x, slice(1))).size
+
+
+def _separable(model: Model, x: Inputs, other: Inputs | None) -> Inputs:
+    return error_if(x, model.mixes_examples(x, other), INTERACTING)
 
 
 def _tile_side(rows: int) -> int:
@@ -156,13 +163,8 @@ def _tile_side(rows: int) -> int:
     return min(256, 2 ** max(0, (rows // (2 * CORES)).bit_length() - 1))
 
 
-class _OutputJob(Job):
-    distinct_diagonal = False
-    not_finite = NOT_FINITE
-    model: Model
+class _OutputJob(ModelJob):
     outputs: int = eqx.field(static=True)
-    full: bool = eqx.field(static=True)
-    side: int = eqx.field(static=True)
 
     @property
     def working_entries(self) -> int:
@@ -171,10 +173,6 @@ class _OutputJob(Job):
     @property
     def prepared_entries(self) -> int:
         return self.outputs
-
-    @property
-    def longest_side(self) -> int:
-        return self.side
 
     def prepare(self, x: Inputs) -> jax.Array:
         return _outputs(self.model, x)

@@ -1,6 +1,5 @@
 """How fast finite networks approach their limit."""
 
-import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from nnkernels.checks import Inputs, as_count, as_key, as_scale
-from nnkernels.estimates import Moments, Rate, fit_rate, relative_size
+from nnkernels.estimates import Moments, Rate, fit_rate, relative_size, root_of_mean
 from nnkernels.finite.monte_carlo import kernel_draws
 from nnkernels.layers.base import Layer, as_network
 from nnkernels.layers.evaluation import find
@@ -143,6 +142,5 @@ def _precision(moments: Moments) -> jax.Array:
 
 
 def _convergence(widths: np.ndarray, exact: jax.Array, means: Any, stderrs: Any) -> Convergence:
-    distance = np.sqrt(np.asarray(means[1]))
-    distance_stderr = np.asarray(stderrs[1]) / np.where(distance > 0, 2 * distance, math.inf)
-    return Convergence(widths, exact, means[0], stderrs[0], distance, distance_stderr)
+    distance = root_of_mean(means[1], stderrs[1])
+    return Convergence(widths, exact, means[0], stderrs[0], *distance)

@@ -104,16 +104,25 @@ def _tapped_pass(
     return outputs, taps
 
 
-class TangentJob(Job):
-    """Products of gradients in a group of outputs: summed over equal outputs, or else `full`."""
+class ModelJob(Job):
+    """Products for a model's outputs: summed over equal outputs, or else `full`."""
 
     distinct_diagonal = False
     not_finite = NOT_FINITE
-    panel_bytes = 2**29  # gradients cost far more than their products, so keep many
     model: Model
-    survey: Survey
     full: bool = eqx.field(static=True)
     side: int = eqx.field(static=True)
+
+    @property
+    def longest_side(self) -> int:
+        return self.side
+
+
+class TangentJob(ModelJob):
+    """Products of gradients in a group of outputs."""
+
+    panel_bytes = 2**29  # gradients cost far more than their products, so keep many
+    survey: Survey
 
     @property
     def working_entries(self) -> int:
@@ -122,10 +131,6 @@ class TangentJob(Job):
     @property
     def prepared_entries(self) -> int:
         return self.survey.entries
-
-    @property
-    def longest_side(self) -> int:
-        return self.side
 
     def prepare(self, x: Rows) -> list[Factors]:
         chosen = x.group[:, None] * self.survey.group + jnp.arange(self.survey.group)

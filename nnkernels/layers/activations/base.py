@@ -19,6 +19,7 @@ class ActivationLayer(Layer):
     """The base class of activations. A subclass gives φ as `__call__`, and `dual`."""
 
     odd: ClassVar[bool] = False  # an odd function of a centred Gaussian has mean zero
+    elementwise: ClassVar[bool] = True  # in the finite form, no unit sees another
     channelwise = True
 
     @abc.abstractmethod

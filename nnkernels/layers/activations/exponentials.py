@@ -85,6 +85,7 @@ class ExpNormalized(ActivationLayer):
     over channels. Shankar et al. 2020, arXiv:2003.02237.
     """
 
+    elementwise = False
     gamma: Scalar
     shift: Scalar
 
