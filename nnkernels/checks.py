@@ -135,6 +135,19 @@ def as_training_set(x: Inputs, y: Any) -> tuple[Inputs, jax.Array]:
     return jax.tree.map(lambda leaf: leaf.copy(), x), jnp.array(y, resolve_dtype())
 
 
+def as_labels(labels: Any, classes: float = np.inf) -> np.ndarray:
+    values = as_rows(labels, "labels")
+    if values.ndim != 1:
+        raise ValueError(f"labels must have shape (n,), not {values.shape}.")
+    bad = (values != values.astype(int)) | (values < 0) | (values >= classes)
+    if bad.any():
+        raise ValueError(
+            f"labels must be whole numbers from 0 and below {classes}, but row {bad.argmax()} "
+            f"holds {values[bad.argmax()]}."
+        )
+    return values.astype(int)
+
+
 def as_tokens(tokens: Any, vocabulary: int) -> Any:
     if tokens.dtype.kind not in "iu":
         raise ValueError(f"Embed needs integer token ids, not {tokens.dtype}.")
@@ -160,7 +173,28 @@ def as_scale(value: Any, name: str, *, positive: bool = False, vector: bool = Fa
     array = error_if(array, ~good.all(), f"{wanted}." if traced else f"{wanted}, not {value!r}.")
     if traced:
         return array
-    return jnp.asarray(array, resolve_dtype()) if array.ndim else float(array)
+    return array.astype(resolve_dtype()) if array.ndim else float(array)
+
+
+def require_each_feature(values: Any, name: str, features: int) -> None:
+    """Refuse a hyperparameter that has neither one entry nor one for each feature."""
+    if np.shape(values) not in ((), (1,), (features,)):
+        raise ValueError(
+            f"{name} has {np.size(values)} entries, but the inputs have {features} features."
+        )
+
+
+def as_array(values: Any, name: str, dimensions: Collection[int] = (0, 1)) -> Any:
+    """Finite numbers of either sign: a float, or an array with one of these numbers of axes."""
+    if isinstance(values, Tracer):
+        return values
+    array = np.asarray(values)
+    if array.dtype.kind not in "fiu" or any_not_finite(array) or not array.size:
+        raise ValueError(f"{name} must hold finite numbers, not {values!r}.")
+    if array.ndim not in dimensions:
+        counts = " or ".join(map(str, dimensions))
+        raise ValueError(f"{name} must have {counts} axes, but its shape is {array.shape}.")
+    return array.astype(resolve_dtype()) if array.ndim else float(array)
 
 
 def as_momentum(value: Any) -> Any:
@@ -213,6 +247,13 @@ def as_steps(values: Any, name: str) -> list[int]:
     ):
         raise ValueError(f"{name} counts steps, so needs whole numbers from 0, not {values!r}.")
     return array.astype(int).tolist()
+
+
+def as_pytree(fn: Any, name: str) -> Any:
+    """A function in a form that JAX can pass through `jit`."""
+    if not callable(fn):
+        raise TypeError(f"{name} must be a function, not a {type(fn).__name__}.")
+    return jax.tree_util.Partial(fn) if jax.tree_util.all_leaves([fn]) else fn
 
 
 def as_key(key: Any) -> jax.Array:

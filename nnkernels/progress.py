@@ -4,7 +4,7 @@ import itertools
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
@@ -18,10 +18,12 @@ R = TypeVar("R")
 
 CORES = joblib.cpu_count()  # respects CPU affinity and container quotas
 QUIET_SECONDS = 2.0
+# Where each core has a task, XLA's splitting of a loop over threads only gets in the way.
+ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _bar_in_use = threading.Lock()
 
 
-def track(items: Iterable[T], total: int, description: str) -> Iterator[T]:
+def track(items: Iterable[T], total: int, description: str) -> Generator[T, None, None]:
     """Yield `items`, with a bar on a terminal's stderr if that takes more than a moment."""
     started = time.monotonic()
     remaining = iter(items)

@@ -91,12 +91,14 @@ def square_root(values: jax.Array, _: object = None) -> jax.Array:
     return jnp.where(values > 0, jnp.sqrt(jnp.where(values > 0, values, 1)), 0)
 
 
+@jax.jit
 def mean_over_copies(x: Inputs, y: jax.Array) -> jax.Array:
     """Each target replaced by the mean over all rows of `x` that equal its own."""
     rows = jnp.hstack([leaf.reshape(len(y), -1).astype(y.dtype) for leaf in jax.tree.leaves(x)])
     fingerprints = (rows * np.random.default_rng(0).normal(size=rows.shape[1])).sum(1)
-    copies = (fingerprints[:, None] == fingerprints).astype(y.dtype)
-    return matmul(copies / copies.sum(1, keepdims=True), y)
+    _, group = jnp.unique(jax.lax.stop_gradient(fingerprints), return_inverse=True, size=len(y))
+    sums, counts = (jnp.zeros_like(y).at[group].add(terms)[group] for terms in (y, 1))
+    return sums / counts
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

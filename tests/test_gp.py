@@ -14,6 +14,9 @@ from tests.architectures import RELU1, mlp, normal
 
 X, X_TEST = normal(0, 20, 2), normal(1, 7, 2)
 EAGER_AND_JIT = pytest.mark.parametrize("transform", [lambda fn: fn, jax.jit], ids=["eager", "jit"])
+EXACT = pytest.mark.parametrize(
+    "solver", [None, nk.ConjugateGradients(1e-12, rank=4)], ids=["Cholesky", "CG"]
+)
 
 
 def predict(gp, x, y, x_test):
@@ -33,6 +36,34 @@ def test_matches_scikit_learn(outputs, monkeypatch):
     assert_allclose(posterior.mean(X_TEST), mean, atol=1e-12)
     assert_allclose(posterior.cov(X_TEST), cov, atol=1e-12)
     assert_allclose(posterior.log_marginal_likelihood(), theirs.log_marginal_likelihood_value_)
+
+
+def test_a_mean_and_noise_for_each_row_match_scikit_learn():
+    y, noise = normal(2, 20), np.linspace(0, 0.2, 20)
+    theirs = GaussianProcessRegressor(RBF(0.8), alpha=noise, optimizer=None).fit(X, y - X[:, 0] - 2)
+    for mean in (nk.LinearMean([1, 0], 2), lambda x: x[:, 0] + 2):
+        posterior = nk.GP(nk.RBF(0.8), noise, mean=mean).condition(X, y)
+        assert_allclose(posterior.mean(X_TEST), theirs.predict(X_TEST) + X_TEST[:, 0] + 2)
+        assert_allclose(posterior.log_marginal_likelihood(), theirs.log_marginal_likelihood_value_)
+
+
+def test_leave_one_out_and_the_ridge_path_match_refitting():
+    y, ridges = normal(2, 20), [0.01, 0.3]
+    path = nk.RidgePath(nk.RBF(0.8), X, y, ridges)
+    for index, ridge in enumerate(ridges):
+        theirs = GaussianProcessRegressor(RBF(0.8), alpha=ridge, optimizer=None)
+        others = ((np.delete(X, i, 0), np.delete(y, i)) for i in range(20))
+        refits = [theirs.fit(*rest).predict(X[[i]], True) for i, rest in enumerate(others)]
+        mean, std = np.hstack(refits)
+        assert_allclose(
+            [*nk.GP(nk.RBF(0.8), ridge).condition(X, y).leave_one_out()], [mean, std**2]
+        )
+        assert_allclose(path.leave_one_out_error[index], np.mean((mean - y) ** 2))
+        assert_allclose(path.predict(X_TEST)[index], theirs.fit(X, y).predict(X_TEST))
+        assert_allclose(path.log_marginal_likelihood[index], theirs.log_marginal_likelihood_value_)
+        assert_allclose(
+            path.degrees_of_freedom[index], theirs.fit(X, np.eye(20)).predict(X).trace()
+        )
 
 
 def test_evidence_gradient_matches_scikit_learn():
@@ -60,8 +91,9 @@ def test_prior_samples_on_a_grid_too_fine_for_cholesky():
 
 @EAGER_AND_JIT
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_singular_kernel_matrix(transform, dtype):
-    gp = nk.GP(nk.NNGP(nk.Dense(), dtype=dtype), 0)
+@EXACT
+def test_a_singular_kernel_matrix(transform, dtype, solver):
+    gp = nk.GP(nk.NNGP(nk.Dense(), dtype=dtype), 0, solver=solver)
     x, y = np.array([[1], [2]]), np.array([1, 2])
     assert_allclose(transform(predict)(gp, x, y, np.array([[3]])), [[3], [0]], atol=1e-12)
 
@@ -77,25 +109,28 @@ def test_a_singular_linear_model_is_least_squares_with_its_gradient():
 
 @EAGER_AND_JIT
 @pytest.mark.parametrize("kernel", [nk.RBF(0.5), nk.NTK(mlp(3))], ids=["RBF", "NTK"])
-def test_a_repeated_row_counts_as_its_mean_target(kernel, transform):
+@EXACT
+def test_a_repeated_row_counts_as_its_mean_target(kernel, transform, solver):
     y = normal(2, 20)
     repeated_x, repeated_y = np.vstack([X, X[3]]), np.append(y, y[3] + 1)
     y[3] += 0.5
-    result = transform(predict)(nk.GP(kernel, 0), repeated_x, repeated_y, X_TEST)
+    result = transform(predict)(nk.GP(kernel, 0, solver=solver), repeated_x, repeated_y, X_TEST)
     assert_allclose(result, predict(nk.GP(kernel, 0), X, y, X_TEST), atol=1e-8)
 
 
 @pytest.mark.parametrize("kernel", [nk.RBF(0.5), nk.RBF(5.0), nk.NTK(mlp(3))])
-def test_no_variance_at_noiseless_training_inputs(kernel):
-    posterior = nk.GP(kernel, 0).condition(X, normal(2, 20))
+@EXACT
+def test_no_variance_at_noiseless_training_inputs(kernel, solver):
+    posterior = nk.GP(kernel, 0, solver=solver).condition(X, normal(2, 20) * (solver is None))
     var, cov = posterior.predict(X).var, posterior.cov(np.vstack([X, X_TEST]))
     assert (var >= 0).all()
     assert var.max() < 1e-10
     assert np.linalg.eigvalsh(cov)[0] >= -1e-14 * cov.max()
 
 
-def test_training_inputs_are_test_inputs_like_any_other():
-    posterior = nk.GP(nk.NTK(mlp(3)), 0.3).condition(X, normal(2, 20))
+@EXACT
+def test_training_inputs_are_test_inputs_like_any_other(solver):
+    posterior = nk.GP(nk.NTK(mlp(3)), 0.3, solver=solver).condition(X, normal(2, 20))
     gram = np.asarray(posterior.kernel(X))
     mean = gram @ np.linalg.solve(gram + 0.3 * np.eye(20), posterior.y)
     assert_allclose(posterior.predict(posterior.x).mean, mean, atol=1e-10)
@@ -150,9 +185,10 @@ def test_the_deviation_has_a_finite_slope_where_it_is_zero():
     assert np.isfinite(jax.tree.leaves(jax.grad(spread)(nk.GP(nk.NNGP(RELU1), 0.1)))).all()
 
 
-def test_singular_evidence_is_an_error():
+@EXACT
+def test_singular_evidence_is_an_error(solver):
     with pytest.raises(ValueError, match=r"singular.*Raise noise_var"):
-        nk.GP(nk.RBF(), 0).log_marginal_likelihood([0.0, 0.0], [1.0, 2.0])
+        nk.GP(nk.RBF(), 0, solver=solver).log_marginal_likelihood([0.0, 0.0], [1.0, 2.0])
 
 
 def test_an_indefinite_kernel_is_an_error():

@@ -4,14 +4,17 @@ from nnkernels.data.graphs import NodeDataset, cora, mutag
 from nnkernels.data.images import Dataset, cifar10, digits, fashion_mnist, mnist
 from nnkernels.data.preparation import accuracy, balanced, one_hot, standardise_images
 from nnkernels.data.sources import DataUnavailable
+from nnkernels.data.tables import airline, co2, uci
 
 __all__ = [
     "DataUnavailable",
     "Dataset",
     "NodeDataset",
     "accuracy",
+    "airline",
     "balanced",
     "cifar10",
+    "co2",
     "cora",
     "digits",
     "fashion_mnist",
@@ -19,4 +22,5 @@ __all__ = [
     "mutag",
     "one_hot",
     "standardise_images",
+    "uci",
 ]

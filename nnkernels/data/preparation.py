@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nnkernels.checks import as_count, as_rows
+from nnkernels.checks import as_count, as_labels, as_rows
 
 
 def balanced(labels: ArrayLike, n: int) -> np.ndarray:
     """The indices, in order, of the first n / classes rows of each class."""
-    labels = _as_labels(labels)
+    labels = as_labels(labels)
     classes, counts = np.unique(labels, return_counts=True)
     each, extra = divmod(as_count(n, "n"), len(classes))
     if extra or each > counts.min():
@@ -30,25 +30,12 @@ def standardise_images(images: ArrayLike) -> np.ndarray:
 
 def one_hot(labels: ArrayLike, classes: int = 10) -> np.ndarray:
     """Targets with mean 0: for ten classes, 0.9 at the label and -0.1 elsewhere."""
-    return np.eye(classes)[_as_labels(labels, classes)] - 1 / classes
+    return np.eye(classes)[as_labels(labels, classes)] - 1 / classes
 
 
 def accuracy(outputs: ArrayLike, labels: ArrayLike) -> float:
     """The share of rows whose largest output is at the label."""
-    scores, labels = as_rows(outputs, "outputs"), _as_labels(labels)
+    scores, labels = as_rows(outputs, "outputs"), as_labels(labels)
     if scores.shape[:-1] != labels.shape:
         raise ValueError(f"outputs must have shape ({len(labels)}, classes), not {scores.shape}.")
-    return float(np.mean(scores.argmax(1) == _as_labels(labels, scores.shape[1])))
-
-
-def _as_labels(labels: ArrayLike, classes: float = np.inf) -> np.ndarray:
-    values = as_rows(labels, "labels")
-    if values.ndim != 1:
-        raise ValueError(f"labels must have shape (n,), not {values.shape}.")
-    bad = (values != values.astype(int)) | (values < 0) | (values >= classes)
-    if bad.any():
-        raise ValueError(
-            f"labels must be whole numbers from 0 and below {classes}, but row {bad.argmax()} "
-            f"holds {values[bad.argmax()]}."
-        )
-    return values.astype(int)
+    return float(np.mean(scores.argmax(1) == as_labels(labels, scores.shape[1])))

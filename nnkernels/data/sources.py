@@ -27,6 +27,7 @@ class Source:
     url: str
     checksums: Mapping[str, str]
     archive_checksum: str | None = None
+    online_name: str = ""  # of its only file, if that differs
 
     def read(self, names: Sequence[str]) -> list[bytes]:
         missing = [name for name in names if not self.path(name).exists()]
@@ -50,7 +51,9 @@ class Source:
     def _download(self, name: str) -> None:
         cache = self._folders()[-1]
         if self.archive_checksum is None:
-            pooch.retrieve(self.url + name, None, name, cache, progressbar=True)
+            pooch.retrieve(
+                self.url + (self.online_name or name), None, name, cache, progressbar=True
+            )
             try:
                 self._checked(cache / name)
             except ValueError:
@@ -81,7 +84,7 @@ class Source:
     def _instructions(self, names: Sequence[str], error: OSError) -> str:
         return (
             f"Could not download {self.folder} ({type(error).__name__}: {str(error)[:100]}). "
-            f"Get {', '.join(names)} from {self.url} and put them in "
+            f"Get {', '.join(names)} from {self.url}{self.online_name} and put them in "
             f"{' or '.join(map(str, self._folders()))}, or in the subfolder {self.folder} of a "
             "folder that you name in NNKERNELS_DATA."
         )

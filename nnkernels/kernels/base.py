@@ -1,14 +1,28 @@
-"""The protocol that every kernel follows, and sums and products of kernels."""
+"""The protocol that every kernel follows, and the kernels that are made from others."""
 
 import abc
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import equinox as eqx
 import jax
+import numpy as np
 
-from nnkernels.checks import Inputs, Scalar, as_scale, require_finite
+from nnkernels.checks import (
+    Inputs,
+    Scalar,
+    as_count,
+    as_input_pair,
+    as_inputs,
+    as_scale,
+    example_shape,
+    require_each_feature,
+    require_finite,
+)
+from nnkernels.kernels.tuning import Glimpse, Tunable, shaped_like, spread
 
 
-class Kernel(eqx.Module):
+class Kernel(Tunable):
     """A positive semi-definite function of two inputs. So are `a + b`, `a * b` and `2 * a`."""
 
     @abc.abstractmethod
@@ -29,31 +43,104 @@ class Kernel(eqx.Module):
 
     __rmul__ = __mul__
 
+    def on(self, features: int | Sequence[int]) -> "Kernel":
+        """This kernel on some features alone, which are numbered along the inputs' last axis."""
+        chosen = tuple(as_count(f, "A feature's number", 0) for f in np.ravel(features).tolist())
+        if not chosen:
+            raise ValueError("`on` needs at least one feature.")
+        return RestrictedKernel(self, chosen)
 
-class KernelSum(Kernel):
+    @property
+    def is_stationary(self) -> bool:
+        """Whether it depends on x - x' alone."""
+        return False
+
+    @property
+    def has_scale(self) -> bool:
+        """Whether some hyperparameter multiplies the whole kernel."""
+        return hasattr(self, "variance")
+
+    def with_scale(self) -> "Kernel":
+        return self if self.has_scale else ScaledKernel(self, 1.0)
+
+    def per_feature(self, x: Inputs) -> "Kernel":
+        """The same function, with a length-scale for each feature of `x`."""
+        return InputScaled(self, np.ones(example_shape(x)[-1]))
+
+    def per_layer(self) -> "Kernel":
+        """The same function, in which no two layers of a network hold the same hyperparameter."""
+        return self.map_parts(lambda part: part.per_layer())
+
+    def guess(self, data: Glimpse, variance: float) -> Self:
+        """Starting values for the data, with a mean diagonal of `variance` if it has a scale."""
+        if not self.has_scale:
+            return self
+        unit = eqx.tree_at(lambda kernel: kernel.variance, self, 1.0)
+        return eqx.tree_at(lambda kernel: kernel.variance, self, variance / size(unit, data.x))
+
+    def map_parts(self, fn: Callable[["Kernel"], "Kernel"]) -> Self:
+        """This kernel, with `fn` applied to each kernel that it is directly made from."""
+
+        def is_part(node: Any) -> bool:
+            return node is not self and isinstance(node, Kernel)
+
+        return jax.tree.map(lambda node: fn(node) if is_part(node) else node, self, is_leaf=is_part)
+
+
+class Combined(Kernel):
+    """The base class of sums and products."""
+
+    first: Kernel
+    second: Kernel
+
+    @abc.abstractmethod
+    def combine(self, first: jax.Array, second: jax.Array) -> jax.Array: ...
+
+    def __call__(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
+        return require_finite(self.combine(self.first(x1, x2), self.second(x1, x2)))
+
+    def diag(self, x: Inputs) -> jax.Array:
+        return require_finite(self.combine(self.first.diag(x), self.second.diag(x)))
+
+    @property
+    def is_stationary(self) -> bool:
+        return self.first.is_stationary and self.second.is_stationary
+
+    def per_feature(self, x: Inputs) -> Kernel:
+        return self.map_parts(lambda part: part.per_feature(x))
+
+
+class KernelSum(Combined):
     """k₁(x, x') + k₂(x, x')."""
 
-    first: Kernel
-    second: Kernel
+    def combine(self, first: jax.Array, second: jax.Array) -> jax.Array:
+        return first + second
 
-    def __call__(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
-        return require_finite(self.first(x1, x2) + self.second(x1, x2))
+    @property
+    def has_scale(self) -> bool:
+        return self.first.has_scale and self.second.has_scale
 
-    def diag(self, x: Inputs) -> jax.Array:
-        return require_finite(self.first.diag(x) + self.second.diag(x))
+    def with_scale(self) -> Kernel:
+        return self.map_parts(lambda part: part.with_scale())
+
+    def guess(self, data: Glimpse, variance: float) -> Self:
+        return self.map_parts(lambda part: part.guess(data, variance * data.factor(0.01, 1, 0.5)))
 
 
-class KernelProduct(Kernel):
+class KernelProduct(Combined):
     """k₁(x, x') k₂(x, x')."""
 
-    first: Kernel
-    second: Kernel
+    def combine(self, first: jax.Array, second: jax.Array) -> jax.Array:
+        return first * second
 
-    def __call__(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
-        return require_finite(self.first(x1, x2) * self.second(x1, x2))
+    @property
+    def has_scale(self) -> bool:
+        return self.first.has_scale or self.second.has_scale
 
-    def diag(self, x: Inputs) -> jax.Array:
-        return require_finite(self.first.diag(x) * self.second.diag(x))
+    def guess(self, data: Glimpse, variance: float) -> Self:
+        rest = variance / size(self.map_parts(lambda part: part.guess(data, 1.0)), data.x)
+        share = rest ** (0.5 if self.first.has_scale and self.second.has_scale else 1)
+        return self.map_parts(lambda part: part.guess(data, share))
 
 
 class ScaledKernel(Kernel):
@@ -68,9 +155,97 @@ class ScaledKernel(Kernel):
     def diag(self, x: Inputs) -> jax.Array:
         return self._scaled(self.kernel.diag(x))
 
+    @property
+    def is_stationary(self) -> bool:
+        return self.kernel.is_stationary
+
+    @property
+    def has_scale(self) -> bool:
+        return True
+
+    def per_feature(self, x: Inputs) -> Kernel:
+        return self.map_parts(lambda part: part.per_feature(x))
+
+    def guess(self, data: Glimpse, variance: float) -> Self:
+        inner = self.kernel.guess(data, 1.0)
+        return type(self)(inner, variance / size(inner, data.x))
+
     def _scaled(self, values: jax.Array) -> jax.Array:
         factor = as_scale(self.factor, "A kernel's factor")
         return require_finite((factor * values).astype(values.dtype))
+
+
+class InputMapped(Kernel):
+    """The base class of k(g(x), g(x')), where g acts on each feature alone."""
+
+    kernel: Kernel
+
+    @abc.abstractmethod
+    def mapped(self, x: Any) -> Any:
+        """g(x)."""
+
+    def __call__(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
+        x1, x2 = as_input_pair(x1, x2)
+        return self.kernel(self.mapped(x1), None if x2 is None else self.mapped(x2))
+
+    def diag(self, x: Inputs) -> jax.Array:
+        return self.kernel.diag(self.mapped(as_inputs(x, "x")))
+
+    @property
+    def is_stationary(self) -> bool:
+        return self.kernel.is_stationary
+
+    @property
+    def has_scale(self) -> bool:
+        return self.kernel.has_scale
+
+    def guess(self, data: Glimpse, variance: float) -> Self:
+        inner = data._replace(x=self.mapped(data.x))
+        return self.map_parts(lambda part: part.guess(inner, variance))
+
+
+class RestrictedKernel(InputMapped):
+    """What `kernel.on(features)` returns."""
+
+    features: tuple[int, ...] = eqx.field(static=True)
+
+    def mapped(self, x: Any) -> Any:
+        if max(self.features) >= (count := example_shape(x)[-1]):
+            raise ValueError(
+                f"The kernel is on feature {max(self.features)}, but the inputs' features are "
+                f"numbered from 0 to {count - 1}."
+            )
+        return x[..., np.array(self.features)]
+
+    def per_feature(self, x: Inputs) -> Kernel:
+        return self.map_parts(lambda part: part.per_feature(self.mapped(x)))
+
+
+class InputScaled(InputMapped):
+    """k(x / lengthscale, x' / lengthscale). A vector has an entry for each feature or channel."""
+
+    lengthscale: Any
+
+    def __init__(self, kernel: Kernel, lengthscale: Any):
+        self.kernel = as_kernel(kernel)
+        self.lengthscale = as_scale(lengthscale, "lengthscale", positive=True, vector=True)
+
+    def mapped(self, x: Any) -> Any:
+        require_each_feature(self.lengthscale, "lengthscale", example_shape(x)[-1])
+        return x / as_scale(self.lengthscale, "lengthscale", positive=True, vector=True)
+
+    def per_feature(self, x: Inputs) -> Kernel:
+        return InputScaled(self.kernel, np.ones(example_shape(x)[-1]) * self.lengthscale)
+
+    def guess(self, data: Glimpse, variance: float) -> Self:
+        spreads = spread(data.features.reshape(-1, data.x.shape[-1])) * data.factor(0.3, 3)
+        scaled = type(self)(self.kernel, shaped_like(spreads, self.lengthscale))
+        return InputMapped.guess(scaled, data, variance)
+
+
+def size(kernel: Kernel, x: Inputs) -> float:
+    """The mean diagonal, or 1 if that is 0."""
+    return float(np.asarray(kernel.diag(x)).mean()) or 1.0
 
 
 def as_kernel(kernel: object) -> Kernel:

@@ -5,12 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from nnkernels.checks import (
     Inputs,
     any_not_finite,
     as_input_pair,
     as_inputs,
+    as_pytree,
     count_rows,
     error_if,
     is_traced,
@@ -28,8 +30,8 @@ DIAGONAL_BLOCK_ROWS = 16
 class FunctionKernel(Kernel):
     """The kernel whose (n1, n2) matrix is `fn(x1, x2)`.
 
-    `fn` gets blocks of rows, so its own memory stays bounded. It need not be written in JAX unless
-    you apply `jit` or `grad`; then it gets all rows at once.
+    `fn` gets blocks of rows, so its own memory stays bounded. Under `jit` or `grad` it gets all
+    rows at once. It need not be written in JAX, unless you want derivatives in the inputs.
 
     >>> print(FunctionKernel(lambda a, b: a @ b.T).diag([[1.0, 2.0], [3.0, 4.0]]))
     [ 5. 25.]
@@ -38,10 +40,7 @@ class FunctionKernel(Kernel):
     fn: Callable[[Inputs, Inputs], Any]
 
     def __init__(self, fn: Callable[[Inputs, Inputs], Any]):
-        if not callable(fn):
-            raise TypeError(f"FunctionKernel needs a function, not a {type(fn).__name__}.")
-        is_leaf = jax.tree_util.all_leaves([fn])  # JAX cannot pass a bare function through `jit`
-        self.fn = jax.tree_util.Partial(fn) if is_leaf else fn
+        self.fn = as_pytree(fn, "FunctionKernel's fn")
 
     def __call__(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
         x1, x2 = as_input_pair(x1, x2)
@@ -63,8 +62,17 @@ class FunctionKernel(Kernel):
         )
 
     def _block(self, x1: Inputs, x2: Inputs) -> jax.Array:
-        block = self.fn(*jax.tree.map(_widened, (x1, x2)))
-        expected = (count_rows(x1), count_rows(x2))
+        expected, given = (count_rows(x1), count_rows(x2)), jax.tree.map(_widened, (x1, x2))
+        try:
+            block = self.fn(*given)
+        except jax.errors.TracerArrayConversionError:  # NumPy code, which the host must run
+            result = jax.ShapeDtypeStruct(expected, resolve_dtype())
+            block = jax.pure_callback(
+                lambda *both: np.asarray(self.fn(*jax.tree.map(np.asarray, both)), result.dtype),
+                result,
+                *given,
+                vmap_method="sequential",
+            )
         if (found := getattr(block, "shape", type(block).__name__)) != expected:
             raise ValueError(f"fn must return an array of shape {expected}, not {found}.")
         block = jnp.asarray(block, jnp.float32 if block.dtype == jnp.float32 else resolve_dtype())

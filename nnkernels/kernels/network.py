@@ -1,13 +1,17 @@
 """A network's two infinite-width kernels, each on its own."""
 
-from typing import ClassVar
+import dataclasses
+from typing import ClassVar, Self
 
 import equinox as eqx
+import jax
 from jax.typing import DTypeLike
 
 from nnkernels.checks import Inputs
 from nnkernels.kernels.tiled import TiledKernel
+from nnkernels.kernels.tuning import Glimpse
 from nnkernels.layers.base import Layer, as_network
+from nnkernels.layers.combinators import unrolled
 from nnkernels.layers.evaluation import input_signal, network_job, require_flat
 from nnkernels.limit.jobs import Job
 from nnkernels.precision import resolve_dtype
@@ -17,6 +21,7 @@ class NetworkKernel(TiledKernel):
     """The base class of NNGP and NTK."""
 
     wanted: ClassVar[str]
+    shared = ("w_std", "b_std")
     net: Layer
     dtype: DTypeLike | None = eqx.field(static=True, default=None, kw_only=True)
 
@@ -30,6 +35,15 @@ class NetworkKernel(TiledKernel):
         )
         require_flat(output.shape, type(self).__name__)
         return job
+
+    def per_layer(self) -> Self:
+        return dataclasses.replace(self, net=unrolled(self.net))
+
+    def guess(self, data: Glimpse, variance: float) -> Self:
+        factors = {"w_std": data.factor(0.7, 1.4), "b_std": data.factor(0.3, 10)}
+        return jax.tree.map_with_path(
+            lambda path, leaf: leaf * factors.get(getattr(path[-1], "name", ""), 1), self
+        )
 
 
 class NNGP(NetworkKernel):

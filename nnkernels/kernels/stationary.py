@@ -3,30 +3,41 @@
 import abc
 import dataclasses
 import math
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnkernels.checks import Inputs, Scalar, as_scale, example_shape
-from nnkernels.kernels.tiled import TiledKernel
-from nnkernels.limit.jobs import Job
+from nnkernels.checks import (
+    Inputs,
+    Scalar,
+    as_constant,
+    as_scale,
+    example_shape,
+    require_each_feature,
+)
+from nnkernels.kernels.base import Kernel
+from nnkernels.kernels.formula import Formula
+from nnkernels.kernels.matern import matern
+from nnkernels.kernels.periodogram import strongest_waves
+from nnkernels.kernels.tuning import Glimpse, shaped_like
 from nnkernels.limit.windows import add_up
-from nnkernels.precision import matmul, resolve_dtype
+from nnkernels.precision import matmul
 
 FEW_FEATURES = 16  # up to here, subtracting is as fast as a matrix product
 
 
-class Stationary(TiledKernel):
+class Stationary(Formula):
     """variance * profile(r²), where r = |(x - x') / lengthscale|.
 
-    A vector of length-scales gives one to each feature. Images count as flat vectors.
+    A vector of length-scales gives one to each feature. The formulas are those of Rasmussen and
+    Williams 2006, Gaussian Processes for Machine Learning, section 4.2.
     """
 
-    lengthscale: Any = 1.0
-    variance: Scalar = 1.0
+    lengthscale: eqx.AbstractVar[Any]
+    variance: eqx.AbstractVar[Scalar]
 
     def __post_init__(self) -> None:
         self.lengthscale = as_scale(self.lengthscale, "lengthscale", positive=True, vector=True)
@@ -36,53 +47,123 @@ class Stationary(TiledKernel):
     def profile(self, squared_distance: jax.Array) -> jax.Array:
         """The correlation at this squared distance, in units of the length-scale."""
 
-    def job(self, x: Inputs, other: Inputs | None = None) -> Job:
-        features = math.prod(example_shape(x))
-        if np.shape(self.lengthscale) not in ((), (1,), (features,)):
-            raise ValueError(
-                f"lengthscale has {np.size(self.lengthscale)} entries, but the inputs have "
-                f"{features} features."
-            )
-        # Made anew, and so checked anew: a gradient step may have changed the hyperparameters.
-        return DistanceJob(dataclasses.replace(self), resolve_dtype())
+    @property
+    def is_stationary(self) -> bool:
+        return True
+
+    def check(self, features: int) -> None:
+        require_each_feature(self.lengthscale, "lengthscale", features)
+
+    def pair(self, first: Any, second: Any) -> jax.Array:
+        return self.variance * self.profile(squared_distances(first, second, self.lengthscale))
+
+    def own(self, x: jax.Array) -> jax.Array:
+        return jnp.full(len(x), self.variance, x.dtype)
+
+    def per_feature(self, x: Inputs) -> Kernel:
+        self.check(features := math.prod(example_shape(x)))
+        return dataclasses.replace(self, lengthscale=np.ones(features) * np.array(self.lengthscale))
+
+    def guess(self, data: Glimpse, variance: float) -> Self:
+        n, features = data.features.shape
+        # From the gap between neighbours to beyond the extent of the data.
+        lengths = data.spread * math.sqrt(features) * data.factor(n ** (-1 / features), 3)
+        lengthscale = shaped_like(lengths, self.lengthscale)
+        return dataclasses.replace(self, lengthscale=lengthscale, variance=variance)
 
 
 class RBF(Stationary):
     """variance * exp(-r² / 2), where r = |(x - x') / lengthscale|.
 
-    Rasmussen and Williams 2006, Gaussian Processes for Machine Learning, section 4.2.
-
     >>> print(RBF(0.15)([0.0], [0.05, 0.15, 0.3]).round(4))
     [[0.946  0.6065 0.1353]]
     """
+
+    lengthscale: Any = 1.0
+    variance: Scalar = 1.0
 
     def profile(self, squared_distance: jax.Array) -> jax.Array:
         return jnp.exp(-0.5 * squared_distance)
 
 
-class DistanceJob(Job):
-    kernel: Stationary
-    dtype: np.dtype = eqx.field(static=True)
+class Matern(Stationary):
+    """variance * 2¹⁻ᵛ zᵛ Kᵥ(z) / Γ(ν), where z = sqrt(2ν) r. An infinite `nu` gives RBF.
 
-    @property
-    def working_entries(self) -> int:
-        return 1
+    >>> print(Matern(0.5)([0.0], [1.0]).round(4))
+    [[0.3679]]
+    """
+
+    nu: float = eqx.field(static=True)
+    lengthscale: Any = 1.0
+    variance: Scalar = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        infinite = isinstance(self.nu, float) and self.nu == math.inf
+        self.nu = math.inf if infinite else as_constant(self.nu, "nu")
+
+    def profile(self, squared_distance: jax.Array) -> jax.Array:
+        return matern(self.nu, squared_distance)
+
+
+class RationalQuadratic(Stationary):
+    """variance * (1 + r² / (2 alpha))^-alpha, a mixture of RBF kernels of many length-scales."""
+
+    lengthscale: Any = 1.0
+    variance: Scalar = 1.0
+    alpha: Scalar = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.alpha = as_scale(self.alpha, "alpha", positive=True)
+
+    def profile(self, squared_distance: jax.Array) -> jax.Array:
+        return jnp.exp(-self.alpha * jnp.log1p(squared_distance / (2 * self.alpha)))
+
+
+class Periodic(Stationary):
+    """variance * exp(-2 Σ sin²(π (x - x') / period) / lengthscale²), summed over the features.
+
+    That is RBF, once each feature is wound round a circle. `period` may be a vector too.
+    """
+
+    period: Any = 1.0
+    lengthscale: Any = 1.0
+    variance: Scalar = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.period = as_scale(self.period, "period", positive=True, vector=True)
+
+    def profile(self, squared_distance: jax.Array) -> jax.Array:
+        return jnp.exp(-0.5 * squared_distance)
+
+    def check(self, features: int) -> None:
+        super().check(features)
+        require_each_feature(self.period, "period", features)
 
     def prepare(self, x: jax.Array) -> jax.Array:
-        return x.reshape(len(x), -1).astype(self.dtype)
+        angles = 2 * math.pi * x / self.period
+        return jnp.hstack([jnp.cos(angles), jnp.sin(angles)]) / jnp.tile(
+            jnp.broadcast_to(self.lengthscale, x.shape[1:]), 2
+        )
 
-    def pair(self, first: jax.Array, second: jax.Array) -> tuple[jax.Array]:
-        scales = jnp.broadcast_to(1 / self.kernel.lengthscale, first.shape[1:])
-        return (self._at(_squared_distances(first, second, scales)),)
+    def pair(self, first: Any, second: Any) -> jax.Array:
+        return self.variance * self.profile(squared_distances(first, second, 1.0))
 
-    def diagonal(self, x: jax.Array) -> tuple[jax.Array]:
-        return (self._at(jnp.zeros(len(x), self.dtype)),)
+    def guess(self, data: Glimpse, variance: float) -> Self:
+        pick = int(data.factor(1, 4)) - 1  # one of the three strongest
+        waves = [strongest_waves(column, data.y, pick + 1) for column in data.features.T]
+        periods = 1 / np.array([frequencies[pick] for frequencies, _ in waves])
+        lengths = np.full(len(periods), math.sqrt(len(periods)) * data.factor(0.5, 3))
+        return type(self)(
+            shaped_like(periods, self.period), shaped_like(lengths, self.lengthscale), variance
+        )
 
-    def _at(self, squared_distance: jax.Array) -> jax.Array:
-        return self.kernel.variance * self.kernel.profile(squared_distance)
 
-
-def _squared_distances(first: jax.Array, second: jax.Array, scales: jax.Array) -> jax.Array:
+def squared_distances(first: jax.Array, second: jax.Array, lengthscale: Any) -> jax.Array:
+    """|(a - b) / lengthscale|² for all pairs of rows."""
+    scales = jnp.broadcast_to(1 / lengthscale, first.shape[1:])
     if len(scales) <= FEW_FEATURES:
         gaps = zip(first.T, second.T, scales, strict=True)
         return add_up([((a[:, None] - b) * scale) ** 2 for a, b, scale in gaps])
@@ -98,4 +179,6 @@ def _squared_distances(first: jax.Array, second: jax.Array, scales: jax.Array) -
 
     # Inputs that are close, but many length-scales from the others, need the slow way.
     tolerance = jnp.finfo(a.dtype).eps ** 0.75 * jnp.maximum(expanded, 1)
-    return jax.lax.cond((error > tolerance).any(), by_subtraction, lambda: expanded.clip(0))
+    # Copies must lie at exactly 0, since a root would magnify their rounding error.
+    rounding = jax.lax.stop_gradient(jnp.where(expanded <= 8 * error, expanded, 0))
+    return jax.lax.cond((error > tolerance).any(), by_subtraction, lambda: expanded - rounding)

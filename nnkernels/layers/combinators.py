@@ -102,6 +102,15 @@ class Frozen(LearningRate):
         super().__init__(0, *layers)
 
 
+def unrolled(net: Layer) -> Layer:
+    """The same network with each Repeat written out, so that its layers can be tuned apart."""
+
+    def written_out(node: Any) -> Any:
+        return Sequential(*map(unrolled, node.flattened())) if isinstance(node, Repeat) else node
+
+    return jax.tree.map(written_out, net, is_leaf=lambda node: isinstance(node, Repeat))
+
+
 def as_layers(layers: tuple[Any, ...], owner: str) -> tuple[Layer, ...]:
     for index, layer in enumerate(layers):
         if not isinstance(layer, Layer):

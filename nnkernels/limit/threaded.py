@@ -11,10 +11,8 @@ import numpy as np
 from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
 from nnkernels.limit.jobs import Job, require_room
 from nnkernels.memory import aligned_empty, size_in_bytes, temporary_bytes
-from nnkernels.progress import threaded_map, track
+from nnkernels.progress import ONE_THREAD, threaded_map, track
 
-# Each core already has a tile, so XLA's splitting of a loop over threads only gets in the way.
-ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 THIN = 8  # few inputs get tiles this many times thinner
 
 
@@ -88,8 +86,8 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
         for matrix, tile in zip(matrices, jax.tree.leaves(pair(first, second)), strict=True):
             block = _store(job, matrix[where], tile)
             if symmetric and i == j:
-                below = np.tril_indices(len(block), -1)
-                block[below] = job.mirror(block)[below]
+                below = np.tri(len(block), k=-1, dtype=bool)
+                np.copyto(block, job.mirror(block), where=below[..., *[None] * (block.ndim - 2)])
             elif symmetric:
                 matrix[where[::-1]] = job.mirror(block)
 

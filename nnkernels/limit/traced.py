@@ -10,10 +10,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
 from nnkernels.limit.jobs import Job, require_room
+from nnkernels.loops import even_size, padded_blocks
 
 
 @functools.partial(jax.jit, static_argnames="side")
@@ -34,13 +34,13 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
 
 def _tiled(job: Job, x1: Inputs, x2: Inputs, side: int, symmetric: bool) -> Any:
     n1, n2 = count_rows(x1), count_rows(x2)
-    row_side, column_side = _even_size(n1, side), _even_size(n2, side)
+    row_side, column_side = even_size(n1, side), even_size(n2, side)
     prepare = jax.checkpoint(lambda x: job.prepare(x))
     prepared_row = jax.eval_shape(prepare, take_rows(x1, slice(row_side)))
     prepared_column = jax.eval_shape(prepare, take_rows(x2, slice(column_side)))
     tile_shapes = jax.eval_shape(lambda *both: job.pair(*both), prepared_row, prepared_column)
     require_room(tile_shapes, n1, n2)
-    panel_tiles = _even_size(math.ceil(n2 / column_side), job.tiles_per_panel(prepared_column))
+    panel_tiles = even_size(math.ceil(n2 / column_side), job.tiles_per_panel(prepared_column))
 
     def one_tile(first: Any, second: Any, wanted: jax.Array) -> Any:
         zeros = jax.tree.map(lambda s: jnp.zeros(s.shape, s.dtype), tile_shapes)
@@ -71,22 +71,15 @@ def diagonal(job: Job, x: Inputs, side: int) -> Any:
     if n <= side:
         result = job.diagonal(x)
     else:
-        side = _even_size(n, side)
+        side = even_size(n, side)
         padded = _join(_map(lambda tile, _: job.diagonal(tile), _split(x, side), side), axis=0)
         result = take_rows(padded, slice(n))
     return error_if(result, any_not_finite(result), job.not_finite)
 
 
-def _even_size(n: int, largest: int) -> int:
-    """The part size, at most `largest`, that cuts n into the fewest parts with least padding."""
-    return math.ceil(n / math.ceil(n / largest))
-
-
 def _split(x: Inputs, size: int) -> Inputs:
     """Stacked parts of `size` rows, the last one padded with copies of the last row."""
-    n = count_rows(x)
-    rows = np.arange(math.ceil(n / size) * size).reshape(-1, size)
-    return take_rows(x, np.minimum(rows, n - 1))
+    return take_rows(x, padded_blocks(count_rows(x), size)[0])
 
 
 def _map(fn: Callable[[Any, jax.Array], Any], parts: Any, size: int) -> Any:

@@ -1,6 +1,16 @@
 """Figures in one style: measurements as points with error bars, and theory as lines."""
 
-from nnkernels.plots.charts import band, depth, heat, histogram, points, theory, traces, width_limit
+from nnkernels.plots.charts import (
+    band,
+    depth,
+    heat,
+    histogram,
+    points,
+    reliability,
+    theory,
+    traces,
+    width_limit,
+)
 from nnkernels.plots.style import COLOURS, figure, label, save
 
 __all__ = [
@@ -12,6 +22,7 @@ __all__ = [
     "histogram",
     "label",
     "points",
+    "reliability",
     "save",
     "theory",
     "traces",

@@ -1,6 +1,6 @@
 """Marks that go on a panel, and whole charts made of them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -58,6 +58,16 @@ def band(
     x, mean, spread = (np.ravel(values)[order] for values in (x, mean, 2 * np.asarray(var) ** 0.5))
     ax.fill_between(x, mean - spread, mean + spread, color=_colour(series), alpha=0.2, linewidth=0)
     theory(ax, x, mean, name=f"{name} ± 2 s.d.", series=series)
+
+
+def reliability(ax: Axes, curve: Sequence[ArrayLike], *, name: str, series: int = 0) -> None:
+    """What `nk.metrics.reliability` returns, with binomial errors, against the ideal diagonal."""
+    stated, observed, rows = map(np.asarray, curve)
+    if "calibrated" not in ax.get_legend_handles_labels()[1]:
+        theory(ax, [0, 1], [0, 1], name="calibrated", series=-1)
+    points(ax, stated, observed, np.sqrt(stated * (1 - stated) / rows), name=name, series=series)
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    label(ax, "Stated probability", "Observed frequency")
 
 
 def histogram(

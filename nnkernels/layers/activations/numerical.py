@@ -32,14 +32,17 @@ class Activation(ActivationLayer):
     """
 
     fn: Function = eqx.field(static=True)
-    form: Mixture | Series = eqx.field(static=True)
-    is_odd: bool = eqx.field(static=True)
+    tolerance: float = eqx.field(static=True)
 
     def __init__(self, fn: Function, *, tolerance: float = 1e-6):
         if not callable(fn):
             raise TypeError(f"Activation needs a function, such as jnp.tanh, not {fn!r}.")
-        self.fn = fn
-        self.form, self.is_odd = _resolve(fn, as_scale(tolerance, "tolerance", positive=True))
+        self.fn, self.tolerance = fn, as_scale(tolerance, "tolerance", positive=True)
+        _resolve(fn, self.tolerance)  # refuses at once
+
+    @property
+    def form(self) -> Mixture | Series:
+        return _resolve(self.fn, self.tolerance)[0]
 
     @property
     def error(self) -> float:
@@ -51,7 +54,7 @@ class Activation(ActivationLayer):
 
     @property
     def zero_mean(self) -> bool:
-        return self.is_odd
+        return _resolve(self.fn, self.tolerance)[1]
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return self.fn(x)

@@ -1,0 +1,213 @@
+"""Classification with a variational Gaussian process."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from nnkernels.checks import Inputs, as_count, as_labels, as_training_set
+from nnkernels.gp import softmax
+from nnkernels.gp.fitting.starts import fit
+from nnkernels.gp.fitting.task import Goal
+from nnkernels.gp.model import FitResult, Model
+from nnkernels.gp.posterior import Posterior
+from nnkernels.gp.prediction import Prediction, in_blocks
+from nnkernels.gp.solvers.base import KEPT_BYTES, Problem
+from nnkernels.gp.solvers.inducing import Basis
+from nnkernels.gp.solvers.sparse import SVI, Belief, Projected, Sites
+from nnkernels.gp.variational import blend, local_terms
+from nnkernels.kernels.base import Kernel, as_kernel
+from nnkernels.kernels.tuning import Glimpse
+from nnkernels.progress import track
+
+MOST_CLASSES = 1000
+PASSES, LEAST_GAIN = 1000, 1e-7  # for each row
+USUAL_VARIANCE = 16.0  # of a logit
+
+
+class Classifier(Model):
+    """p(y | f) is a sigmoid of one latent function for two classes, and else a softmax of one each.
+
+    The posterior is the Gaussian that maximises the variational bound, with one covariance for all
+    classes. Hensman, Matthews and Ghahramani 2015, arXiv:1411.2005.
+
+    Args:
+        classes: their number. Labels run from 0, so by default it is the largest label plus 1.
+        solver: gives the inducing points and the batches. By default it is `SVI(500)`.
+    """
+
+    mean = None
+    kernel: Kernel
+    classes: int | None = eqx.field(static=True)
+    solver: SVI
+    fit_result: FitResult | None
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        classes: int | None = None,
+        *,
+        solver: SVI | None = None,
+        fit_result: FitResult | None = None,
+    ):
+        if not isinstance(solver, SVI | None):
+            raise TypeError(f"A classifier's solver is SVI, such as nk.SVI(500), not {solver!r}.")
+        self.kernel, self.solver, self.fit_result = (
+            as_kernel(kernel),
+            solver or SVI(500),
+            fit_result,
+        )
+        self.classes = None if classes is None else as_count(classes, "classes", 2)
+
+    def condition(self, x: Inputs, y: ArrayLike) -> "ClassPosterior":
+        """The posterior given labels of shape (n,). This does not run under `jit`."""
+        x, y = self._training_set(x, y)
+        problem = Problem(self.kernel, x, y.reshape(len(y), -1), 0.0)
+        solution = _maximise(self, problem)
+        held_out = solution.held_out(problem)
+        return ClassPosterior(
+            self, y, problem, solution, softmax.calibrate(problem.residual, *held_out)
+        )
+
+    def log_marginal_likelihood(self, x: Inputs, y: ArrayLike) -> jax.Array:
+        """The variational lower bound on log p(y | x)."""
+        x, y = self._training_set(x, y)
+        return _maximise(self, Problem(self.kernel, x, y.reshape(len(y), -1), 0.0)).evidence
+
+    def fit(
+        self,
+        x: Inputs,
+        y: ArrayLike,
+        *,
+        fixed: str | Iterable[str] = (),
+        per_feature: bool = False,
+        per_layer: bool = False,
+        restarts: int | None = None,
+        steps: int = 1000,
+        seed: int = 0,
+    ) -> "Classifier":
+        """A classifier with tuned hyperparameters. The options are those of `GP.fit`."""
+        goal = Goal("marginal_likelihood", None, steps)
+        options = fixed, per_feature, per_layer, restarts, seed
+        return fit(self, *self._training_set(x, y), goal, *options)
+
+    def guess(self, data: Glimpse) -> Self:
+        centred = data._replace(y=data.y - data.y.mean(0))
+        kernel = self.kernel.guess(centred, USUAL_VARIANCE * data.factor(0.2, 5))
+        return dataclasses.replace(self, kernel=kernel)
+
+    def observations(self, x: Inputs, y: Any, rows: Any) -> Any:
+        return y.reshape(len(y), -1)
+
+    def expected_log_likelihood(self, rows: Any, mean: Any, var: Any) -> Any:
+        return softmax.expected_log_likelihood(rows, mean, var)
+
+    def _training_set(self, x: Inputs, y: Any) -> tuple[Inputs, jax.Array]:
+        """The labels as 0 and 1 if there are two classes, and else as one-hot rows."""
+        if np.asarray(y).dtype.kind not in "biuf":
+            raise ValueError("Labels must be whole numbers from 0. nk.GPClassifier takes any.")
+        x, y = as_training_set(x, y)
+        labels, classes = np.asarray(y), self.classes
+        if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+            labels, classes = labels.argmax(1), classes or max(2, labels.shape[1])  # one-hot rows
+        classes = classes or int(np.clip(labels.max() + 1, 2, MOST_CLASSES))
+        labels = as_labels(labels, classes)
+        targets = labels if classes == 2 else labels[:, None] == np.arange(classes)
+        return x, jnp.asarray(targets, y.dtype)
+
+
+class ClassPosterior(Posterior):
+    """A posterior over logits, which also gives the classes' probabilities.
+
+    Attributes:
+        sharpness: the factor on the logits that calibrates the leave-one-out probabilities.
+    """
+
+    sharpness: jax.Array
+
+    def probabilities(self, x_test: Inputs) -> jax.Array:
+        """With shape (m, classes), averaged over the posterior."""
+        return self._probabilities(self.predict(x_test))
+
+    def labels(self, x_test: Inputs) -> jax.Array:
+        """The most probable classes."""
+        mean = self.mean(x_test)
+        return (mean > 0).astype(int) if mean.ndim == 1 else mean.argmax(1)
+
+    def leave_one_out(self, *, noise: bool = False) -> Prediction:
+        """The logits at each training row, with that row's own term taken out."""
+        mean, var = self.solution.held_out(self.problem)
+        return self._prediction(mean.reshape(self.y.shape), var)
+
+    def _probabilities(self, logits: Prediction) -> jax.Array:
+        mean, var = (part.reshape(len(part), -1) for part in logits)
+        return softmax.probabilities(self.sharpness * mean, self.sharpness**2 * var[:, 0])
+
+
+class _Classified(Projected):
+    def held_out(self, problem: Problem) -> tuple[jax.Array, jax.Array]:
+        """The logits' mean and variance, as there is no error to speak of."""
+
+        def at(block: Any) -> tuple[jax.Array, jax.Array]:
+            return _cavity(self.belief, *self.basis.features(problem.kernel, block[0]), block[1])
+
+        return in_blocks(at, (problem.x, problem.residual), self.support)
+
+
+class _Attempt(NamedTuple):
+    sites: Sites
+    belief: Belief
+    bound: float
+    target: Sites  # where a whole natural-gradient step would lead
+
+
+def _maximise(model: Classifier, problem: Problem) -> _Classified:
+    """Natural-gradient steps on all rows, which are shortened whenever the bound falls."""
+    kernel, x, y, _ = problem
+    basis = Basis(kernel, model.solver.inducing_points(kernel, x))
+    none = Sites.none(basis.size, y.shape[1])
+    kept = None
+    if len(y) * basis.size * y.dtype.itemsize <= KEPT_BYTES / 8:
+        kept = basis.features(kernel, x)
+
+    def attempt(sites: Sites) -> _Attempt:
+        belief = sites.belief()
+        term = functools.partial(_terms, belief)
+        if kept is None:
+            target, total = basis.total(term, (none, jnp.zeros(())), kernel, x, y)
+        else:
+            target, total = term(*kept, 1.0, y)
+        return _Attempt(sites, belief, float(total - belief.divergence()), target)
+
+    best, share = attempt(none), 1.0
+    for _ in track(range(PASSES), PASSES, "Variational steps"):
+        new = attempt(blend(best.sites, best.target, share))
+        gain = new.bound - best.bound
+        if abs(gain) < LEAST_GAIN * len(y) * share or share < 1e-6:
+            return _Classified(basis, best.belief, jnp.asarray(best.bound))
+        best, share = (new, min(1.0, 1.2 * share)) if gain > 0 else (best, share / 2)
+    raise ArithmeticError(
+        f"The variational posterior did not converge in {PASSES} steps. Scale the kernel down."
+    )
+
+
+@jax.jit
+def _terms(belief: Belief, features: Any, missed: Any, real: Any, y: Any) -> tuple[Sites, Any]:
+    mean, var = belief.at(features)
+    values, precision, shift = local_terms(softmax.expected_log_likelihood, y, mean, var + missed)
+    real = real * jnp.ones_like(values)
+    return Sites.of(features, real * precision, real[:, None] * shift), (real * values).sum()
+
+
+@jax.jit
+def _cavity(belief: Belief, features: Any, missed: Any, y: Any) -> tuple[jax.Array, jax.Array]:
+    mean, var = belief.at(features)
+    _, precision, shift = local_terms(softmax.expected_log_likelihood, y, mean, var + missed)
+    others = (1 - precision * var).clip(1e-6)
+    return (mean - var[:, None] * shift) / others[:, None], var / others + missed

@@ -1,0 +1,96 @@
+"""Tunes a model: picks starting values, searches from the best, and keeps the best result."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nnkernels.checks import Inputs, as_count, is_traced, require_finite
+from nnkernels.gp import hyperparameters
+from nnkernels.gp.fitting.task import FAILURES, Goal, Task
+from nnkernels.gp.model import Model, NotConverged
+from nnkernels.gp.solvers.sparse import SVI
+from nnkernels.kernels.tuning import Glimpse
+from nnkernels.progress import track
+
+M = TypeVar("M", bound=Model)
+FEW_ROWS = 500  # up to here restarts are cheap, and local maxima common
+RANDOM_STARTS = 3  # that are scored for each search
+AMPLITUDES = ("variance", "variances", "factor", "noise_var")
+
+
+def fit(model: M, x: Inputs, y: Any, goal: Goal, *options: Any) -> M:
+    """`best_of`, with a warning if that did not converge."""
+    fitted = best_of(model, x, y, goal, *options)
+    assert fitted.fit_result is not None
+    if not fitted.fit_result.converged:
+        warnings.warn(fitted.fit_result.message, NotConverged, stacklevel=3)
+    return fitted
+
+
+def best_of(
+    model: M,
+    x: Inputs,
+    y: Any,
+    goal: Goal,
+    fixed: str | Iterable[str] = (),
+    per_feature: bool = False,
+    per_layer: bool = False,
+    restarts: int | None = None,
+    seed: int = 0,
+) -> M:
+    if is_traced(model, x, y):
+        raise TypeError("fit compiles its own objective, and cannot run under jit, grad or vmap.")
+    as_count(goal.steps, "steps")
+    by_batches = isinstance(model.solver, SVI)
+    if restarts is None:
+        restarts = 2 if len(y) <= FEW_ROWS and not by_batches else 0
+    kernel = model.kernel.per_layer() if per_layer else model.kernel
+    kernel = kernel.per_feature(x) if per_feature else kernel
+    model = dataclasses.replace(model, kernel=kernel.with_scale(), fit_result=None)
+    free, rng = (
+        hyperparameters.free_names(model, fixed),
+        np.random.default_rng(as_count(seed, "seed", 0)),
+    )
+    task = Task(x, y, goal, free, Glimpse.of(x, y), per_layer, rng)
+    if by_batches:  # both optimisers are slow to import
+        from nnkernels.gp.fitting.minibatch import Search
+    else:
+        from nnkernels.gp.fitting.lbfgs import Search  # type: ignore[assignment]
+    search = Search(model, task)
+    starts = list(_starts(model, task, RANDOM_STARTS * (as_count(restarts, "restarts", 0) + 1)))
+    scored, failures = [], []
+    for start in track(starts, len(starts), "Starting values"):
+        try:
+            scored.append((require_finite(search.score(start)), start))
+        except FAILURES as failure:
+            failures.append(failure)
+    if not scored:
+        raise failures[0]
+    chosen = [start for _, start in sorted(scored, key=lambda pair: -pair[0])[: restarts + 1]]
+    results = track(map(search.run, chosen), len(chosen), "Restarts")
+    return max(results, key=lambda result: result.fit_result.objective)
+
+
+def _starts(model: M, task: Task, random: int) -> Iterator[M]:
+    """A guess, the model at that guess's scale, the model itself, and random guesses."""
+    own = hyperparameters.values(model)
+
+    def taking(source: M, names: Iterable[str]) -> dict[str, Any]:
+        found = hyperparameters.values(source)
+        return own | {name: found[name] for name in names}
+
+    scales = {name for name in task.free if name.rpartition(".")[2] in AMPLITUDES}
+    central = model.guess(task.data)
+    candidates = [
+        taking(central, task.free),
+        taking(central, scales | {name for name in task.free if name.startswith("mean.")}),
+    ]
+    if all(np.any(own[name]) for name in scales):  # a factor cannot move a scale away from 0
+        candidates.append(own)
+    guesses = (model.guess(task.data._replace(rng=task.rng)) for _ in range(random))
+    candidates += [taking(guess, task.free) for guess in guesses]
+    distinct = {b"".join(np.asarray(v, float).tobytes() for v in c.values()): c for c in candidates}
+    return (hyperparameters.assign(model, hyperparameters.plain(c)) for c in distinct.values())

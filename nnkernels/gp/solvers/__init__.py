@@ -1,0 +1,1 @@
+"""Ways to solve with K + noise, behind one interface."""

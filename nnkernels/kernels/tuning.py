@@ -1,0 +1,66 @@
+"""What kernels and means tell `fit` about their hyperparameters."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import equinox as eqx
+import numpy as np
+
+from nnkernels.checks import Inputs, count_rows, example_shape, take_rows
+
+GLIMPSED_ROWS = 2048
+
+
+class Glimpse(NamedTuple):
+    """Some training rows in NumPy, to take starting values from. `y` is (n, outputs).
+
+    With an `rng`, starting values are drawn at random from those that are plausible.
+    """
+
+    x: Inputs
+    y: np.ndarray
+    rng: np.random.Generator | None = None
+
+    @classmethod
+    def of(cls, x: Inputs, y: Any) -> "Glimpse":
+        n = count_rows(x)
+        rows = np.sort(np.random.default_rng(0).choice(n, min(n, GLIMPSED_ROWS), replace=False))
+        return cls(take_rows(x, rows), np.asarray(y, float).reshape(n, -1)[rows])
+
+    @property
+    def features(self) -> np.ndarray:
+        return np.asarray(self.x, float).reshape(-1, math.prod(example_shape(self.x)))
+
+    @property
+    def spread(self) -> np.ndarray:
+        return spread(self.features)
+
+    def factor(self, low: float, high: float, usual: float = 1.0) -> float:
+        """A log-uniform draw or, without an `rng`, the usual value."""
+        if self.rng is None:
+            return usual
+        return math.exp(self.rng.uniform(math.log(low), math.log(high)))
+
+
+class Tunable(eqx.Module):
+    """`fit` tunes each field that holds floats, and keeps it positive unless it is `signed`."""
+
+    untuned: ClassVar[tuple[str, ...]] = ()
+    shared: ClassVar[tuple[str, ...]] = ()  # at any depth, all values of a name share one factor
+
+    def signed(self, data: Glimpse) -> Mapping[str, Any]:
+        """The fields that may take either sign, each with the size of a notable change in it."""
+        return {}
+
+
+def spread(columns: np.ndarray) -> np.ndarray:
+    """Each column's standard deviation, or 1 if it is constant."""
+    return np.where(np.ptp(columns, axis=0) > 0, columns.std(0), 1.0)
+
+
+def shaped_like(per_feature: np.ndarray, old: Any) -> Any:
+    """Values for each feature or, if `old` is one for all, their root mean square."""
+    if np.shape(old) == per_feature.shape:
+        return per_feature
+    return np.full(np.shape(old), np.sqrt(np.mean(per_feature**2)))[()]

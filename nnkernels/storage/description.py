@@ -1,0 +1,176 @@
+"""Turns models into JSON and arrays, and back. A file can name only what is listed here."""
+
+import base64
+import dataclasses
+import importlib
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import nnkernels
+
+# The classes that are not public, by their modules. Names and fields belong to the file format.
+INNER_CLASSES = {
+    "kernels.base": ("KernelSum", "KernelProduct", "ScaledKernel", "RestrictedKernel"),
+    "kernels.paciorek": ("SmoothStretch",),
+    "gp.means": ("FunctionMean",),
+    "inputs": ("Extras",),
+    "layers.spatial": ("Window",),
+    "layers.positions": ("_Constant",),
+    "finite.model": ("Model",),
+    "finite.draws": ("Draws",),
+}
+PUBLIC_KINDS = (
+    "Layer",
+    "Kernel",
+    "Mean",
+    "Solver",
+    "GP",
+    "Classifier",
+    "FitResult",
+    "Masked",
+    "Graphs",
+)
+ESTIMATORS = ("GPRegressor", "GPClassifier")
+FUNCTIONS = {
+    f"{module.__name__}.{name}": getattr(module, name)
+    for module, names in {
+        jnp: "abs arctan cos exp sin square tanh",
+        jax.nn: "celu elu gelu leaky_relu log_sigmoid mish relu selu sigmoid silu softplus",
+    }.items()
+    for name in names.split()
+}
+
+
+def known_class(name: str) -> Any:
+    """The class of this name that a file may hold, or None."""
+    for module, names in INNER_CLASSES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"nnkernels.{module}"), name)
+    found = getattr(nnkernels, name) if name in nnkernels.__all__ else None  # type: ignore[attr-defined]
+    kinds = (getattr(nnkernels, kind) for kind in PUBLIC_KINDS)
+    allowed = isinstance(found, type) and (
+        name in ESTIMATORS or any(issubclass(found, k) for k in kinds)
+    )
+    return found if allowed else None
+
+
+class Writer:
+    """Anything but a JSON scalar becomes {kind: contents}."""
+
+    def __init__(self, custom: Mapping[str, Any]):
+        self.custom = custom
+        self.arrays: dict[str, Any] = {}
+
+    def describe(self, value: Any) -> Any:
+        match value:
+            case np.generic():
+                return self.describe(value.item())
+            case None | bool() | int() | float() | str():
+                return value
+            case jax.Array() if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+                return {
+                    "key": self.describe(
+                        (jax.random.key_data(value), str(jax.random.key_impl(value)))
+                    )
+                }
+            case np.ndarray() if value.dtype == object:
+                return {"objects": self.describe(value.tolist())}
+            case jax.Array() | np.ndarray():
+                self.arrays[name := f"array{len(self.arrays)}"] = np.asarray(value)
+                return {"array": name}
+            case dict():
+                return {"dict": self.describe(list(value.items()))}
+            case list() | tuple() if type(value) in (list, tuple):
+                return {type(value).__name__: [self.describe(item) for item in value]}
+            case bytes():
+                return {"bytes": base64.b64encode(value).decode()}
+            case slice():
+                return {"slice": self.describe((value.start, value.stop, value.step))}
+            case types.EllipsisType():
+                return {"ellipsis": None}
+            case np.dtype() | type() if value in (np.float32, np.float64, jnp.float32, jnp.float64):
+                return {"dtype": np.dtype(value).name}
+            case jax.tree_util.Partial():
+                return {"partial": self.describe((value.func, value.args, dict(value.keywords)))}
+            case jax.tree_util.PyTreeDef():
+                return {"structure": self.describe(value.unflatten(range(value.num_leaves)))}
+            case nnkernels.Posterior():
+                return {"posterior": self.describe((value.prior, value.x, value.y))}
+        return self._object(value)
+
+    def _object(self, value: Any) -> Any:
+        kind = type(value)
+        if known_class(kind.__name__) is kind:
+            return {"object": self.describe((kind.__name__, _fields(value)))}
+        for name, own in {**FUNCTIONS, **self.custom}.items():
+            if own is value or (isinstance(value, types.MethodType) and own == value):
+                return {"function" if name in FUNCTIONS else "custom": name}
+            if own is kind:
+                return {"custom_object": self.describe((name, _fields(value)))}
+        shown = getattr(value, "__qualname__", kind.__qualname__)
+        raise TypeError(
+            f"A file holds no code, so it cannot hold {shown}. Give that function or class a name, "
+            'and pass it to both save and load: custom={"my_name": it}.'
+        )
+
+
+class Reader:
+    def __init__(self, arrays: Mapping[str, np.ndarray], custom: Mapping[str, Any]):
+        self.arrays, self.custom = arrays, custom
+
+    def build(self, description: Any) -> Any:
+        if not isinstance(description, dict):
+            return description
+        ((kind, contents),) = description.items()
+        if kind in ("list", "tuple"):
+            items = [self.build(item) for item in contents]
+            return items if kind == "list" else tuple(items)
+        builders: dict[str, Any] = {
+            "array": self.arrays.__getitem__,
+            "objects": lambda items: np.array(items, object),
+            "key": lambda parts: jax.random.wrap_key_data(parts[0], impl=parts[1]),
+            "dict": dict,
+            "bytes": base64.b64decode,
+            "slice": lambda parts: slice(*parts),
+            "ellipsis": lambda _: ...,
+            "dtype": np.dtype,
+            "partial": lambda parts: jax.tree_util.Partial(parts[0], *parts[1], **parts[2]),
+            "structure": jax.tree.structure,
+            "posterior": lambda parts: parts[0].condition(*parts[1:]),
+            "function": FUNCTIONS.__getitem__,
+            "custom": self._custom,
+            "object": lambda parts: _instance(known_class(parts[0]), *parts),
+            "custom_object": lambda parts: _instance(self._custom(parts[0]), *parts),
+        }
+        return builders[kind](self.build(contents))
+
+    def _custom(self, name: str) -> Any:
+        if name not in self.custom:
+            raise ValueError(
+                f"The file needs code of your own. Pass it as custom={{{name!r}: it}}."
+            )
+        return self.custom[name]
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return value._asdict() if isinstance(value, tuple) else dict(vars(value))
+
+
+def _instance(kind: Any, name: str, fields: dict[str, Any]) -> Any:
+    """Constructors take other arguments than the fields, so they are not called."""
+    if kind is None:
+        raise ValueError(f"The file holds a {name!r}, which this nnkernels does not know.")
+    if issubclass(kind, tuple):
+        return kind(**fields)
+    if dataclasses.is_dataclass(kind) and set(fields) != {f.name for f in dataclasses.fields(kind)}:
+        raise ValueError(f"The file's {name} has the fields {list(fields)}, which are not its own.")
+    instance = object.__new__(kind)
+    instance.__dict__.update(fields)
+    return instance
