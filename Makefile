@@ -1,10 +1,11 @@
 # Python 3.12 comes first: 3.11 is held to JAX 0.10, which runs convolutional kernels more slowly.
 CANDIDATES := python3.12 $(wildcard $(shell pyenv root 2>/dev/null)/versions/3.12*/bin/python) python3
 PYTHON ?= $(shell for p in $(CANDIDATES); do $$p -c '' 2>/dev/null && echo $$p && break; done)
+GP_PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint bench bench-finite
+.PHONY: demo test test-all lint bench bench-finite bench-gp
 
 demo: $(VENV)/installed
 	$(BIN)/nnkernels compare
@@ -22,6 +23,10 @@ lint: $(VENV)/installed-dev
 
 bench: $(VENV)/installed-dev .peer/installed
 	$(BIN)/python -m benchmarks.kernels $(ARGS)
+	$(if $(ARGS),,$(MAKE) bench-gp)
+
+bench-gp: $(VENV)/installed-dev .venv-gp/installed
+	$(BIN)/python -m benchmarks.gp .venv-gp/bin/python $(ARGS)
 
 bench-finite: $(VENV)/installed-dev .peer/installed .venv-peer/installed
 	$(BIN)/python -m benchmarks.finite .venv-peer/bin/python $(ARGS)
@@ -47,4 +52,10 @@ $(VENV)/installed-dev: pyproject.toml | $(BIN)/python
 .venv-peer/installed:
 	$(PYTHON) -m venv .venv-peer
 	.venv-peer/bin/pip install --quiet jax==0.4.30 jaxlib==0.4.30 frozendict 'numpy<2.1' 'scipy<1.14'
+	touch $@
+
+# GPJax needs an older JAX than ours.
+.venv-gp/installed:
+	$(GP_PYTHON) -m venv .venv-gp
+	.venv-gp/bin/pip install --quiet torch==2.13.0 gpytorch==1.16 gpjax==1.0.0
 	touch $@

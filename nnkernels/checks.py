@@ -132,7 +132,12 @@ def as_training_set(x: Inputs, y: Any) -> tuple[Inputs, jax.Array]:
     if len(y) != count_rows(x):
         raise ValueError(f"x has {count_rows(x)} rows, but y has {len(y)}.")
     # Copies, so that a caller who reuses their buffers cannot change a fitted model.
-    return jax.tree.map(lambda leaf: leaf.copy(), x), jnp.array(y, resolve_dtype())
+    return jax.tree.map(lambda leaf: leaf.copy(), x), _as_floats(y)
+
+
+def _as_floats(y: Any) -> jax.Array:
+    y = y.astype(resolve_dtype())  # NumPy copies, and spares JAX a compilation for each size
+    return y if isinstance(y, Tracer) else jax.device_put(y)
 
 
 def as_labels(labels: Any, classes: float = np.inf) -> np.ndarray:

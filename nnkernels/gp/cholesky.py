@@ -1,6 +1,8 @@
-"""The Cholesky factorisation, by the fastest route for the matrix at hand."""
+"""The Cholesky factorisation and its solves, by the fastest route for the matrix at hand.
 
-import contextlib
+On a CPU, concrete matrices go straight to LAPACK, since JAX would copy them and compile each size.
+"""
+
 from typing import Any
 
 import jax
@@ -9,61 +11,66 @@ import numpy as np
 import scipy.linalg
 
 from nnkernels.checks import is_traced
-from nnkernels.memory import aligned_empty
 from nnkernels.precision import resolve_dtype
 from nnkernels.progress import track
 
-BLOCK = 2048  # OpenBLAS can crash when it factors a very large matrix in one call
+# OpenBLAS can crash when it factors a very large matrix in one call.
+BLOCK, BLOCKS_IN_ONE_CALL = 2048, 5
 
 
-def cholesky(matrix: jax.Array, shift: Any = 0.0) -> jax.Array:
+def on_host(*trees: Any) -> bool:
+    return not is_traced(*trees) and jax.default_backend() == "cpu"
+
+
+def cholesky(matrix: Any, shift: Any = 0.0) -> jax.Array:
     """The upper triangular U with UᵀU = matrix + diag(shift). If there is none, U ends in NaN."""
     dtype = resolve_dtype()
-    if is_traced(matrix, shift) or jax.default_backend() != "cpu":
-        return jnp.linalg.cholesky(matrix + shift * jnp.eye(len(matrix), dtype=dtype), upper=True)
-    upper = aligned_empty(matrix.shape, dtype)
-    upper[...] = matrix
-    upper[np.diag_indices(len(upper))] += np.asarray(shift)
-    with contextlib.suppress(np.linalg.LinAlgError):
-        return jax.device_put(factor_in_place(upper))
-    return jnp.full(matrix.shape, jnp.nan)
+    if on_host(matrix, shift):
+        return jax.device_put(factor_in_place(np.triu(np.asarray(matrix, dtype)), shift))
+    return jnp.linalg.cholesky(matrix + shift * jnp.eye(len(matrix), dtype=dtype), upper=True)
 
 
-def factor_in_place(matrix: np.ndarray) -> np.ndarray:
-    """U, over the matrix. If there is none, NumPy's LinAlgError."""
-    starts = range(0, len(matrix), BLOCK)
+def factor_in_place(matrix: np.ndarray, shift: Any) -> np.ndarray:
+    """Like `cholesky`, but it takes an upper triangle, and overwrites it."""
+    matrix[np.diag_indices(len(matrix))] += np.asarray(shift)
+    size = BLOCK if len(matrix) > BLOCKS_IN_ONE_CALL * BLOCK else len(matrix)
+    starts, potrf = range(0, len(matrix), size), scipy.linalg.get_lapack_funcs("potrf", [matrix])
     for start in track(starts, len(starts), "Cholesky factor"):
-        rows, rest = slice(start, start + BLOCK), slice(start + BLOCK, None)
+        rows, rest = slice(start, start + size), slice(start + size, None)
         if start:
             matrix[rows, start:] -= matrix[:start, rows].T @ matrix[:start, start:]
-        corner = scipy.linalg.cholesky(
-            matrix[rows, rows].T, lower=True, overwrite_a=True, check_finite=False
-        ).T
-        matrix[rows, :start], matrix[rows, rows] = 0, corner
-        if start + BLOCK < len(matrix):
-            matrix[rows, rest] = scipy.linalg.solve_triangular(
-                corner, matrix[rows, rest], trans="T", check_finite=False
-            )
+        # LAPACK stores by columns, so it takes the transpose without a copy.
+        lower, failed = potrf(matrix[rows, rows].T, lower=True, overwrite_a=True, clean=start > 0)
+        if failed:
+            matrix[-1, -1] = np.nan
+            break
+        matrix[rows, rows] = lower.T
+        if start + size < len(matrix):
+            matrix[rows, rest] = whiten(lower.T, matrix[rows, rest])
     return matrix
 
 
-def succeeded(upper: jax.Array) -> jax.Array:
-    return jnp.isfinite(upper[-1, -1])
+def succeeded(upper: Any) -> Any:
+    return np.isfinite(np.asarray(upper)[-1, -1]) if on_host(upper) else jnp.isfinite(upper[-1, -1])
 
 
-@jax.jit
-def solve(upper: jax.Array, right: jax.Array) -> jax.Array:
+def solve(upper: Any, right: Any) -> Any:
     """(UᵀU)⁻¹ right."""
-    # LAPACK stores by columns, so it takes the transpose without a copy.
-    return jax.scipy.linalg.cho_solve((upper.T, True), right)
+    linalg, lower, right = _route(upper, right)
+    return linalg.cho_solve((lower, True), right, check_finite=False)
 
 
-@jax.jit
-def whiten(upper: jax.Array, right: jax.Array) -> jax.Array:
+def whiten(upper: Any, right: Any) -> Any:
     """U⁻ᵀ right."""
-    return jax.scipy.linalg.solve_triangular(upper.T, right.astype(upper.dtype), lower=True)
+    linalg, lower, right = _route(upper, right)
+    return linalg.solve_triangular(lower, right, lower=True, check_finite=False)
 
 
-@jax.jit
 def log_determinant(upper: jax.Array) -> jax.Array:
     return 2 * jnp.log(upper.diagonal()).sum()
+
+
+def _route(upper: Any, right: Any) -> tuple[Any, Any, Any]:
+    if on_host(upper, right):
+        return scipy.linalg, np.asarray(upper).T, np.asarray(right, upper.dtype)
+    return jax.scipy.linalg, upper.T, right.astype(upper.dtype)

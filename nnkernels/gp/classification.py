@@ -126,7 +126,7 @@ class ClassPosterior(Posterior):
     """A posterior over logits, which also gives the classes' probabilities.
 
     Attributes:
-        sharpness: the factor on the logits that calibrates the leave-one-out probabilities.
+        sharpness: the factor on the logits' means that calibrates the leave-one-out probabilities.
     """
 
     sharpness: jax.Array
@@ -147,7 +147,7 @@ class ClassPosterior(Posterior):
 
     def _probabilities(self, logits: Prediction) -> jax.Array:
         mean, var = (part.reshape(len(part), -1) for part in logits)
-        return softmax.probabilities(self.sharpness * mean, self.sharpness**2 * var[:, 0])
+        return softmax.probabilities(self.sharpness * mean, var[:, 0])
 
 
 class _Classified(Projected):

@@ -81,6 +81,10 @@ class Model(Tunable):
     def observations(self, x: Inputs, y: Any, rows: Any) -> Any:
         """What the likelihood needs of the training rows with these numbers, given as x and y."""
 
+    def is_slow(self, x: Inputs, y: Any) -> bool:
+        """Whether its hyperparameters would cost too much to try at a venture."""
+        return False
+
     def on_rows(self, rows: np.ndarray) -> Self:
         """The model for these training rows alone."""
         return self

@@ -137,6 +137,9 @@ class GP(Model):
         kernel = self.kernel.guess(data._replace(y=y), size)
         return dataclasses.replace(self, kernel=kernel, noise_var=noise, mean=mean)
 
+    def is_slow(self, x: Inputs, y: Any) -> bool:
+        return self.solver.is_slow_for(self.problem(x, y))
+
     def on_rows(self, rows: np.ndarray) -> Self:
         noise = self.noise_var[rows] if np.ndim(self.noise_var) else self.noise_var
         return dataclasses.replace(self, noise_var=noise)

@@ -4,6 +4,7 @@
 """
 
 import functools
+import math
 from collections.abc import Callable
 
 import jax
@@ -17,7 +18,7 @@ from nnkernels.spectrum import square_root
 TRAINING_NODES, PREDICTION_NODES = 64, 1024
 ROWS_AT_A_TIME = 256
 CALIBRATED_ROWS = 4096
-SHARPNESS = (0.25, 8.0)
+PRIOR_SPREAD = 0.5
 
 
 @functools.cache
@@ -56,5 +57,19 @@ def probabilities(mean: jax.Array, var: jax.Array, nodes: int = PREDICTION_NODES
 
 
 def calibrate(y: jax.Array, mean: jax.Array, var: jax.Array) -> jax.Array:
-    """The factor on held-out logits that gives the labels the highest probability."""
-    return jnp.asarray(1.0)
+    """The factor on the means of held-out logits that makes the labels most probable.
+
+    Variational posteriors are too timid, most of all with many classes. A log-normal prior keeps
+    the factor finite where no held-out row is wrong.
+    """
+    rows = np.random.default_rng(0).permutation(len(y))[:CALIBRATED_ROWS]
+    y, mean, var = (np.asarray(part)[rows] for part in (y, mean, var))
+    labels = y[:, 0].astype(int) if y.shape[1] == 1 else y.argmax(1)
+
+    def loss(t: float) -> float:
+        found = np.asarray(probabilities(mean * math.exp(t), var, TRAINING_NODES))
+        own = found[np.arange(len(rows)), labels].clip(np.finfo(found.dtype).tiny)
+        return (t / PRIOR_SPREAD) ** 2 / 2 - np.log(own).sum()
+
+    best = scipy.optimize.minimize_scalar(loss, bounds=(-2, 2), options={"xatol": 1e-3})
+    return jnp.asarray(math.exp(best.x))

@@ -33,6 +33,10 @@ class Kernel(Tunable):
     def diag(self, x: Inputs) -> jax.Array:
         """The diagonal of `self(x)`, at the cost of n entries."""
 
+    def upper_triangle(self, x: Inputs) -> np.ndarray:
+        """That of `self(x)`, in a NumPy array of its own, which a solver may overwrite."""
+        return np.triu(self(x))
+
     def __add__(self, other: "Kernel") -> "Kernel":
         return KernelSum(self, as_kernel(other))
 

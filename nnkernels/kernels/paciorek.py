@@ -10,8 +10,9 @@ import numpy as np
 
 from nnkernels.checks import Inputs, as_count, as_inputs, as_pytree, count_rows
 from nnkernels.kernels.base import Kernel
+from nnkernels.kernels.distances import squared_distances
 from nnkernels.kernels.formula import Formula
-from nnkernels.kernels.stationary import Periodic, Stationary, squared_distances
+from nnkernels.kernels.stationary import Periodic, Stationary
 from nnkernels.kernels.tuning import Glimpse, Tunable
 
 

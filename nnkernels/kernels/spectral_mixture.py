@@ -10,9 +10,9 @@ import numpy as np
 
 from nnkernels.checks import Inputs, as_array, as_count, as_scale, as_training_set, error_if
 from nnkernels.kernels.base import Kernel
+from nnkernels.kernels.distances import squared_distances
 from nnkernels.kernels.formula import Formula
 from nnkernels.kernels.periodogram import strongest_waves
-from nnkernels.kernels.stationary import squared_distances
 from nnkernels.kernels.tuning import Glimpse
 from nnkernels.precision import matmul
 

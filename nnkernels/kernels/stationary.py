@@ -19,14 +19,11 @@ from nnkernels.checks import (
     require_each_feature,
 )
 from nnkernels.kernels.base import Kernel
+from nnkernels.kernels.distances import squared_distances
 from nnkernels.kernels.formula import Formula
 from nnkernels.kernels.matern import matern
 from nnkernels.kernels.periodogram import strongest_waves
 from nnkernels.kernels.tuning import Glimpse, shaped_like
-from nnkernels.limit.windows import add_up
-from nnkernels.precision import matmul
-
-FEW_FEATURES = 16  # up to here, subtracting is as fast as a matrix product
 
 
 class Stationary(Formula):
@@ -159,26 +156,3 @@ class Periodic(Stationary):
         return type(self)(
             shaped_like(periods, self.period), shaped_like(lengths, self.lengthscale), variance
         )
-
-
-def squared_distances(first: jax.Array, second: jax.Array, lengthscale: Any) -> jax.Array:
-    """|(a - b) / lengthscale|² for all pairs of rows."""
-    scales = jnp.broadcast_to(1 / lengthscale, first.shape[1:])
-    if len(scales) <= FEW_FEATURES:
-        gaps = zip(first.T, second.T, scales, strict=True)
-        return add_up([((a[:, None] - b) * scale) ** 2 for a, b, scale in gaps])
-    # |a|² + |b|² - 2 a·b loses digits in proportion to |a|², so move the origin into the data.
-    origin = jax.lax.stop_gradient(first.mean(0))
-    a, b = (first - origin) * scales, (second - origin) * scales
-    lengths = (a * a).sum(1)[:, None] + (b * b).sum(1)
-    expanded = lengths - 2 * matmul(a, b.T)
-    error = lengths * jnp.finfo(a.dtype).eps
-
-    def by_subtraction() -> jax.Array:
-        return jax.lax.map(lambda row: (((row - second) * scales) ** 2).sum(1), first)
-
-    # Inputs that are close, but many length-scales from the others, need the slow way.
-    tolerance = jnp.finfo(a.dtype).eps ** 0.75 * jnp.maximum(expanded, 1)
-    # Copies must lie at exactly 0, since a root would magnify their rounding error.
-    rounding = jax.lax.stop_gradient(jnp.where(expanded <= 8 * error, expanded, 0))
-    return jax.lax.cond((error > tolerance).any(), by_subtraction, lambda: expanded - rounding)

@@ -3,6 +3,7 @@
 import abc
 
 import jax
+import numpy as np
 
 from nnkernels.checks import Inputs, as_input_pair, as_inputs
 from nnkernels.kernels.base import Kernel
@@ -21,6 +22,9 @@ class TiledKernel(Kernel):
         x1, x2 = as_input_pair(x1, x2)
         (matrix,) = tiles.pairwise(self.job(x1, x2), x1, x2)
         return matrix
+
+    def upper_triangle(self, x: Inputs) -> np.ndarray:
+        return tiles.on_host(self.job(x), x, None, mirrored=False)[0]
 
     def diag(self, x: Inputs) -> jax.Array:
         x = as_inputs(x, "x")

@@ -1,7 +1,7 @@
 """What kernels and means tell `fit` about their hyperparameters."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -15,12 +15,12 @@ GLIMPSED_ROWS = 2048
 class Glimpse(NamedTuple):
     """Some training rows in NumPy, to take starting values from. `y` is (n, outputs).
 
-    With an `rng`, starting values are drawn at random from those that are plausible.
+    With `draws`, which are uniform on [0, 1], starting values vary over all that is plausible.
     """
 
     x: Inputs
     y: np.ndarray
-    rng: np.random.Generator | None = None
+    draws: Iterator[float] | None = None
 
     @classmethod
     def of(cls, x: Inputs, y: Any) -> "Glimpse":
@@ -37,10 +37,8 @@ class Glimpse(NamedTuple):
         return spread(self.features)
 
     def factor(self, low: float, high: float, usual: float = 1.0) -> float:
-        """A log-uniform draw or, without an `rng`, the usual value."""
-        if self.rng is None:
-            return usual
-        return math.exp(self.rng.uniform(math.log(low), math.log(high)))
+        """A log-uniform draw or, without `draws`, the usual value."""
+        return usual if self.draws is None else low * (high / low) ** next(self.draws)
 
 
 class Tunable(eqx.Module):

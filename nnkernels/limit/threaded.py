@@ -57,7 +57,7 @@ def _compile(method: str, structure: Any, types: tuple[Any, ...]) -> tuple[Calla
     return compiled, lowered.out_info, temporary_bytes(compiled) + size_in_bytes(lowered.out_info)
 
 
-def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
+def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int, mirrored: bool) -> Any:
     symmetric = x2 is None
     rows, columns = Rows(x1, side), Rows(x1 if symmetric else x2, side)
     prepare_row, prepare_column = (Compiled(job, "prepare", r.tile(0)) for r in (rows, columns))
@@ -85,11 +85,12 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
         where = rows.span(i), columns.span(j)
         for matrix, tile in zip(matrices, jax.tree.leaves(pair(first, second)), strict=True):
             block = _store(job, matrix[where], tile)
+            other = job.mirror(block) if symmetric and mirrored else 0
             if symmetric and i == j:
                 below = np.tri(len(block), k=-1, dtype=bool)
-                np.copyto(block, job.mirror(block), where=below[..., *[None] * (block.ndim - 2)])
+                np.copyto(block, other, where=below[..., *[None] * (block.ndim - 2)])
             elif symmetric:
-                matrix[where[::-1]] = job.mirror(block)
+                matrix[where[::-1]] = other
 
     count = len(rows.starts)
     total = count * (count + 1) // 2 if symmetric else count * len(columns.starts)
@@ -98,7 +99,7 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
     if symmetric and job.distinct_diagonal:
         for matrix, own in zip(matrices, jax.tree.leaves(diagonal(job, x1, side)), strict=True):
             matrix[np.diag_indices(rows.count)] = own
-    return jax.tree.unflatten(structure, jax.device_put(matrices))
+    return jax.tree.unflatten(structure, matrices)
 
 
 def diagonal(job: Job, x: Inputs, side: int) -> Any:

@@ -25,12 +25,17 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None) -> Any:
     """The job's results for all pairs. With `x2=None`, one triangle is computed and mirrored."""
     if is_traced(job, x1, x2):
         return traced.pairwise(job, x1, x2, _tile_side(job, SHARED_ENTRIES))
+    return jax.device_put(on_host(job, x1, x2))
+
+
+def on_host(job: Job, x1: Inputs, x2: Inputs | None, mirrored: bool = True) -> Any:
+    """`pairwise` for concrete inputs, in new NumPy arrays. Unless `mirrored`, one triangle is 0."""
     # With one entry a pair, the inputs' matrix product is half the work, and it likes larger tiles.
     large = (
         job.working_entries == 1 and min(count_rows(x) for x in (x1, x2) if x is not None) > 2048
     )
     side = _tile_side(job, CACHE_ENTRIES * (4 if large else 1))
-    return threaded.pairwise(job, x1, x2, min(side, job.longest_side))
+    return threaded.pairwise(job, x1, x2, min(side, job.longest_side), mirrored)
 
 
 def diagonal(job: Job, x: Inputs) -> Any:

@@ -20,7 +20,7 @@ INNER_CLASSES = {
     "gp.means": ("FunctionMean",),
     "inputs": ("Extras",),
     "layers.spatial": ("Window",),
-    "layers.positions": ("_Constant",),
+    "layers.positions": ("_Constant", "_Span"),
     "finite.model": ("Model",),
     "finite.draws": ("Draws",),
 }
@@ -89,10 +89,6 @@ class Writer:
                 return {type(value).__name__: [self.describe(item) for item in value]}
             case bytes():
                 return {"bytes": base64.b64encode(value).decode()}
-            case slice():
-                return {"slice": self.describe((value.start, value.stop, value.step))}
-            case types.EllipsisType():
-                return {"ellipsis": None}
             case np.dtype() | type() if value in (np.float32, np.float64, jnp.float32, jnp.float64):
                 return {"dtype": np.dtype(value).name}
             case jax.tree_util.Partial():
@@ -136,8 +132,6 @@ class Reader:
             "key": lambda parts: jax.random.wrap_key_data(parts[0], impl=parts[1]),
             "dict": dict,
             "bytes": base64.b64decode,
-            "slice": lambda parts: slice(*parts),
-            "ellipsis": lambda _: ...,
             "dtype": np.dtype,
             "partial": lambda parts: jax.tree_util.Partial(parts[0], *parts[1], **parts[2]),
             "structure": jax.tree.structure,

@@ -16,7 +16,7 @@ import scipy.linalg
 
 from nnkernels.checks import Inputs, take_rows
 from nnkernels.gp import hyperparameters
-from nnkernels.gp.cholesky import factor_in_place
+from nnkernels.gp.cholesky import factor_in_place, solve, succeeded
 from nnkernels.gp.fitting.task import Evaluation, Task
 from nnkernels.gp.means import mean_at
 from nnkernels.gp.solvers.base import from_precision, gaussian_evidence, held_out_density
@@ -52,20 +52,18 @@ class ExactObjective:
 
     def _evaluate(self, values: dict[str, Any], slopes: bool) -> Evaluation:
         gp, x = hyperparameters.assign(self.gp, values), self.task.x
-        gram, y = gp.kernel(x), self.y - np.asarray(mean_at(gp.mean, x, self.y.shape[1]))
-        matrix, diagonal = np.array(gram, y.dtype), np.diag_indices(len(y))
+        gram, y = (
+            gp.kernel.upper_triangle(x),
+            self.y - np.asarray(mean_at(gp.mean, x, self.y.shape[1])),
+        )
+        matrix, diagonal = gram.astype(y.dtype, copy=False), np.diag_indices(len(y))
         level = float(rounding_level(len(y), 1, len(y), gram.dtype, y.dtype))
         floor, largest = 4 * level * ("noise_var" in values), matrix[diagonal].argmax()
         noise = gp.noise_var + floor * matrix[largest, largest]
-        matrix[diagonal] += noise
-        own = matrix[diagonal]
-        try:
-            lower = factor_in_place(matrix).T
-        except np.linalg.LinAlgError:
-            raise ValueError(INDEFINITE if floor else SINGULAR) from None
-        if (lower[diagonal] ** 2 <= level * own).any():
-            raise ValueError(SINGULAR)
-        weights = scipy.linalg.cho_solve((lower, True), y, check_finite=False)
+        own, lower = matrix[diagonal] + noise, factor_in_place(matrix, noise).T
+        if not succeeded(lower) or (lower[diagonal] ** 2 <= level * own).any():
+            raise ValueError(INDEFINITE if floor else SINGULAR)
+        weights = np.asarray(solve(lower.T, y))
         value = gaussian_evidence((y * weights).sum(), 2 * np.log(lower[diagonal]).sum(), y.shape)
         marginal = self.task.goal.objective == "marginal_likelihood"
         if marginal and not slopes:

@@ -23,7 +23,8 @@ from nnkernels.gp.model import CONVERGED, OUT_OF_STEPS, STUCK, FitResult
 from nnkernels.gp.solvers.exact import Cholesky
 from nnkernels.progress import track
 
-ROUNDS = 3  # of choosing a solver's anchor, such as its inducing points, and searching
+ROUNDS = 20  # of choosing a solver's anchor, such as its inducing points, and searching
+ROUND_GAIN = 1e-3  # for each entry of y, which earns another round
 HISTORY = 30
 NEGLIGIBLE_GAIN = 0.5  # in the objective: a likelihood ratio that no test would notice
 
@@ -43,8 +44,10 @@ class Search:
         for _ in range(ROUNDS if gp.solver.adapts else 1):
             gp, seen, outcome = self._climb(gp)
             evaluations += len(seen)
-            if not max(seen) - seen[0] > NEGLIGIBLE_GAIN:
+            if not max(seen) - seen[0] > max(NEGLIGIBLE_GAIN, ROUND_GAIN * self.task.y.size):
                 break
+        else:
+            outcome = OUT_OF_STEPS if gp.solver.adapts else outcome
         return dataclasses.replace(gp, fit_result=FitResult.of(max(seen), outcome, evaluations))
 
     def _log_prior(self, values: dict[str, Any]) -> tuple[float, dict[str, Any]]:
@@ -75,7 +78,9 @@ class Search:
             seen.append(-math.inf)
             return 1 - seen[0] / entries, 0 * t  # the line search cannot handle infinity
 
-        outcome = _minimise(loss, space.limits, self.task.goal.steps, gp.solver.resolution, entries)
+        near = np.minimum(space.limits, math.log(gp.solver.reach))
+        limits = np.where(np.isfinite(space.limits), near, np.inf)
+        outcome = _minimise(loss, limits, self.task.goal.steps, gp.solver.resolution, entries)
         return hyperparameters.assign(gp, plain(best)), seen, outcome
 
 

@@ -1,6 +1,8 @@
 """Maximises the variational bound by mini-batches.
 
 The belief about the inducing values takes natural-gradient steps, and all else takes Adam's.
+What is carried from step to step is the data's share of that belief, so that a change of the kernel
+does not spoil it. Adam, Chang, Khan and Solin 2021, arXiv:2111.03412.
 """
 
 import dataclasses
@@ -26,8 +28,9 @@ from nnkernels.progress import track
 
 SCORED_ROWS = 1024
 WARM_UP = 10  # steps in which only the belief moves
-WINDOW = 20  # steps, whose mean objective is compared with that of the window before
-LEAST_GAIN = 2e-3  # for each row, in a window
+WINDOW = 20  # steps between checks of the bound, always on the same few batches
+CHECKED_BATCHES = 3
+LEAST_GAIN = 1e-3  # for each row
 SLOW_DOWNS, SLOWER = 2, 0.3  # when the gain stops, both rates are cut
 BELIEF_RATE = 0.3
 POINT_RATE = 0.3  # of the learning rate, in standard deviations of the inputs
@@ -37,6 +40,7 @@ ADAM = optax.scale_by_adam(b1=0.8, b2=0.99)
 class State(NamedTuple):
     position: tuple[jax.Array, jax.Array | None]  # of the hyperparameters, and of the points
     adam: Any
+    basis: Basis
     sites: Sites
 
 
@@ -57,30 +61,37 @@ class Search:
         moves = count_rows(points) < len(y) and _has_input_slopes(model.kernel, points)
         reach = POINT_RATE * self.task.data.x.std(0) if moves else None
         position = jnp.zeros(space.size), jnp.zeros(points.shape) if moves else None
-        state = State(
-            position, ADAM.init(position), Sites.none(count_rows(points), y.size // len(y))
-        )
+        sites = Sites.none(count_rows(points), y.size // len(y))
+        state = State(position, ADAM.init(position), Basis(model.kernel, points), sites)
         constants = space, as_arguments(model), points, reach, self.task.goal.log_prior
 
-        steps, windows, cuts, values = self.task.goal.steps, [-math.inf], 0, []
-        for index in track(range(-WARM_UP, steps), WARM_UP + steps, "Fitting"):
-            rows = self.task.rng.choice(len(y), min(len(y), solver.batch_size), replace=False)
-            rates = np.array([solver.learning_rate * (index >= 0), BELIEF_RATE]) * SLOWER**cuts
+        size, rng = min(len(y), solver.batch_size), self.task.rng
+        checked = rng.choice(len(y), (min(CHECKED_BATCHES, len(y) // size), size), replace=False)
+
+        def step(rows: np.ndarray, *rates: float) -> tuple[State, float]:
             batch = *take_rows((x, y), rows), rows, np.asarray(float(len(y)))
-            state, value = _step(state, batch, rates, *constants)
-            values.append(float(value))
-            if not math.isfinite(values[-1]):
+            new, value = _step(state, batch, np.array(rates), *constants)
+            if not math.isfinite(value):
                 raise FloatingPointError("The fit diverged. Lower the solver's learning_rate.")
-            if index >= 0 and (index + 1) % WINDOW == 0:
-                windows.append(np.mean(values[-WINDOW:]))
-                if (cuts := cuts + (windows[-1] - windows[-2] < LEAST_GAIN)) > SLOW_DOWNS:
+            return new, float(value)
+
+        steps, patience = self.task.goal.steps, 1 if size == len(y) else 2
+        best, stalls, values = -math.inf, 0, []
+        for index in track(range(1 - WARM_UP, steps + 1), WARM_UP + steps, "Fitting"):
+            pace, rows = SLOWER ** (stalls // patience), rng.choice(len(y), size, replace=False)
+            state, value = step(rows, pace * solver.learning_rate * (index > 0), pace * BELIEF_RATE)
+            values.append(value)
+            if index >= 0 and index % WINDOW == 0:
+                bound = np.mean([step(rows, 0.0, 0.0)[1] for rows in checked])
+                best, stalls = max(best, bound), stalls + int(bound < best + LEAST_GAIN)
+                if stalls > SLOW_DOWNS * patience:
                     break
 
         t, offsets = jax.device_get(state.position)
         tuned = hyperparameters.assign(model, hyperparameters.plain(space.at(t)))
         if moves:
             solver = SVI(points + reach * offsets, solver.batch_size, solver.learning_rate)
-        outcome = CONVERGED if cuts > SLOW_DOWNS else OUT_OF_STEPS
+        outcome = CONVERGED if stalls > SLOW_DOWNS * patience else OUT_OF_STEPS
         result = FitResult.of(len(y) * np.mean(values[-WINDOW:]), outcome, len(values))
         return dataclasses.replace(tuned, solver=solver, fit_result=result)
 
@@ -107,22 +118,27 @@ def _step(
     log_prior: Any,
 ) -> tuple[State, jax.Array]:
     """The next state, and the bound for each row as this batch estimates it."""
-    (x, y, rows, n), belief = batch, state.sites.belief()
+    x, y, rows, n = batch
 
-    def bound(position: Any) -> tuple[jax.Array, Sites]:
+    def bound(position: Any) -> tuple[jax.Array, Any]:
         model = hyperparameters.assign(template, space.at(position[0]))
         basis = Basis(model.kernel, points if reach is None else points + reach * position[1])
+        old = state.sites.through(state.basis.change_to(basis, model.kernel))
+        belief = old.belief()
         features, missed = basis.features(model.kernel, x)
         mean, var = belief.at(features)
         seen = model.observations(x, y, rows)
         values, *own = local_terms(model.expected_log_likelihood, seen, mean, var + missed)
         prior = 0 if log_prior is None else log_prior(model)
         sites = Sites.of(features, *(term * n / len(y) for term in own))
-        return values.mean() + (prior - belief.divergence()) / n, sites
+        return values.mean() + (prior - belief.divergence()) / n, (
+            basis,
+            blend(old, sites, rates[1]),
+        )
 
-    (value, sites), slope = jax.value_and_grad(bound, has_aux=True)(state.position)
+    (value, learned), slope = jax.value_and_grad(bound, has_aux=True)(state.position)
     direction, adam = ADAM.update(slope, state.adam)
     adam = jax.tree.map(lambda new: new * (rates[0] > 0), adam)  # the warm-up's slopes are wild
     t, offsets = jax.tree.map(lambda p, d: p + rates[0] * d, state.position, direction)
     position = t.clip(-space.limits, space.limits), offsets
-    return State(position, adam, blend(state.sites, sites, rates[1])), value
+    return State(position, adam, *learned), value

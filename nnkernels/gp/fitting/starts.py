@@ -1,6 +1,7 @@
 """Tunes a model: picks starting values, searches from the best, and keeps the best result."""
 
 import dataclasses
+import itertools
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
@@ -17,7 +18,8 @@ from nnkernels.progress import track
 
 M = TypeVar("M", bound=Model)
 FEW_ROWS = 500  # up to here restarts are cheap, and local maxima common
-RANDOM_STARTS = 3  # that are scored for each search
+RANDOM_STARTS = 4  # that are scored for each search
+DRAWS = 64  # for one guess, before they repeat
 AMPLITUDES = ("variance", "variances", "factor", "noise_var")
 
 
@@ -90,7 +92,12 @@ def _starts(model: M, task: Task, random: int) -> Iterator[M]:
     ]
     if all(np.any(own[name]) for name in scales):  # a factor cannot move a scale away from 0
         candidates.append(own)
-    guesses = (model.guess(task.data._replace(rng=task.rng)) for _ in range(random))
-    candidates += [taking(guess, task.free) for guess in guesses]
+    # A Latin hypercube, so that even a few guesses cover each value's whole range.
+    strata = task.rng.random((random, DRAWS)).argsort(0)
+    cube = (strata + task.rng.random(strata.shape)) / random
+    guesses = (model.guess(task.data._replace(draws=itertools.cycle(row))) for row in cube)
+    candidates += [
+        taking(guess, task.free) for guess in guesses if not guess.is_slow(task.x, task.y)
+    ]
     distinct = {b"".join(np.asarray(v, float).tobytes() for v in c.values()): c for c in candidates}
     return (hyperparameters.assign(model, hyperparameters.plain(c)) for c in distinct.values())

@@ -70,11 +70,16 @@ class Solver(eqx.Module):
     """The base class of solvers, which hold settings and nothing of the data."""
 
     adapts: ClassVar[bool] = False  # its anchor depends on the hyperparameters
+    reach: ClassVar[float] = math.inf  # the factor by which they may change under one anchor
     resolution: ClassVar[float] = 1e-6  # the least change in its objective that means anything
 
     def anchor(self, problem: Problem) -> Any:
         """What stays put while `fit` varies the hyperparameters, such as inducing points."""
         return None
+
+    def is_slow_for(self, problem: Problem) -> bool:
+        """Whether these hyperparameters would cost too much to try at a venture."""
+        return False
 
     @abc.abstractmethod
     def solve(self, problem: Problem, anchor: Any) -> Solution: ...

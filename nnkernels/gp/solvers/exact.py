@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnkernels.checks import Inputs, branch, error_if, is_traced
+from nnkernels.checks import Inputs, branch, error_if
 from nnkernels.gp import cholesky as factor
 from nnkernels.gp.solvers.base import (
     Problem,
@@ -15,6 +15,7 @@ from nnkernels.gp.solvers.base import (
     from_precision,
     gaussian_evidence,
 )
+from nnkernels.kernels.tiled import TiledKernel
 from nnkernels.memory import require_memory
 from nnkernels.spectrum import INDEFINITE, decompose, is_zero, mean_over_copies, rounding_level
 
@@ -27,28 +28,38 @@ TOO_LARGE = (
 
 
 class Cholesky(Solver):
-    """The default: exact to rounding, in n³ / 3 operations and 16 n² bytes."""
+    """The default: exact to rounding, in n³ / 3 operations and 8 n² bytes."""
 
     def solve(self, problem: Problem, anchor: Any) -> "Factored":
-        require_room(problem, 2, "Exact inference on")
-        gram, noise, y = problem.kernel(problem.x), problem.noise, problem.residual
-        fixed_gram, fixed_noise = jax.lax.stop_gradient((gram, noise))
-        trial = factor.cholesky(fixed_gram, fixed_noise)
-        regular = _is_regular(trial, fixed_gram, fixed_noise)
-        if not is_traced(gram, noise) and regular:
-            return Factored(problem.x, factor.solve(trial, y), trial, False, False)
+        (kernel, x, y, noise), plain = problem, factor.on_host(problem)
+        # Other kernels hold their parts' matrices while they combine them.
+        require_room(
+            problem, 1.1 if plain and isinstance(kernel, TiledKernel) else 3, "Exact inference on"
+        )
+        if plain:
+            matrix = kernel.upper_triangle(x)
+            own, source = matrix.diagonal().copy(), matrix.dtype
+            trial = factor.factor_in_place(matrix.astype(y.dtype, copy=False), noise)
+        else:
+            gram = kernel(x)
+            own, source = jax.lax.stop_gradient(gram).diagonal(), gram.dtype
+            trial = factor.cholesky(*jax.lax.stop_gradient((gram, noise)))
+        regular = _is_regular(trial, own, noise if plain else jax.lax.stop_gradient(noise), source)
+        if not problem.traced and regular:
+            return Factored(x, *jax.device_put((factor.solve(trial, y), trial)), False, False)
         require_memory(
             5 * trial.nbytes,
             "Under jit or grad, or with a singular kernel matrix, this solve",
             "Use fewer rows, or call it plainly with a larger noise_var.",
         )
+        gram = kernel(x) if plain else gram
         repair = branch(
             regular,
             lambda: _Repair(gram.astype(y.dtype), y),
             lambda: _repair(gram, problem.noises, problem.x, y),
         )
         upper = factor.cholesky(error_if(repair.gram, repair.indefinite, INDEFINITE), noise)
-        weights = factor.solve(upper, repair.targets)
+        weights = jnp.asarray(factor.solve(upper, repair.targets))
         return Factored(problem.x, weights, upper, repair.singular, repair.rounded_away)
 
 
@@ -71,7 +82,9 @@ class Factored(Solution):
         return self.erased
 
     def explained(self, cross: jax.Array) -> tuple[jax.Array, jax.Array]:
-        whitened = _whiten_rows(self.upper, cross)
+        whitened = jnp.asarray(
+            factor.whiten(self.upper, (np.asarray(cross) if factor.on_host(cross) else cross).T)
+        )
         return whitened, whitened
 
     def log_evidence(self, problem: Problem) -> jax.Array:
@@ -82,14 +95,9 @@ class Factored(Solution):
         return error_if(_held_out(self), self.singular, SINGULAR)
 
 
-def require_room(problem: Problem, matrices: int, doing: str) -> None:
+def require_room(problem: Problem, matrices: float, doing: str) -> None:
     n, itemsize = len(problem.residual), problem.residual.dtype.itemsize
     require_memory(matrices * n * n * itemsize, f"{doing} {n:,} rows", TOO_LARGE)
-
-
-@jax.jit
-def _whiten_rows(upper: jax.Array, cross: jax.Array) -> jax.Array:
-    return factor.whiten(upper, cross.T)
 
 
 @jax.jit
@@ -104,25 +112,24 @@ def _held_out(solution: Factored) -> tuple[jax.Array, jax.Array]:
     return from_precision(solution.weights, (root**2).sum(0))
 
 
-@jax.jit
-def _is_regular(upper: jax.Array, gram: jax.Array, noise: Any) -> jax.Array:
+def _is_regular(upper: Any, own: Any, noise: Any, source: np.dtype) -> Any:
     """Whether A, scaled to a unit diagonal, has its least eigenvalue clear of rounding.
 
     Cholesky often succeeds on a singular matrix, and its pivots need not show it. Two steps of
     inverse iteration do. They are spared if the noise alone is enough.
     """
-    n = len(upper)
-    level, own = rounding_level(n, 1, n, gram.dtype, upper.dtype), gram.diagonal() + noise
+    n, own = len(upper), own + noise
+    level = rounding_level(n, 1, n, source, upper.dtype)
 
-    def probed() -> jax.Array:
-        scales = jnp.sqrt(own)[:, None]
-        vectors = jnp.asarray(np.random.default_rng(0).standard_normal((n, PROBES)), upper.dtype)
+    def probed() -> Any:
+        scales = abs(own[:, None]) ** 0.5
+        vectors = np.random.default_rng(0).standard_normal((n, PROBES)).astype(upper.dtype)
         for _ in range(2):
             unit = vectors / jnp.linalg.norm(vectors, axis=0)
-            vectors = scales * factor.solve(upper, scales * unit)
+            vectors = jnp.multiply(scales, factor.solve(upper, scales * unit))
         return (1 / jnp.linalg.norm(vectors, axis=0) > level).all()
 
-    return jax.lax.cond((noise > 2 * level * own).all(), lambda: factor.succeeded(upper), probed)
+    return branch((noise > 2 * level * own).all(), lambda: factor.succeeded(upper), probed)
 
 
 class _Repair(NamedTuple):

@@ -118,6 +118,12 @@ class Basis(eqx.Module):
         """φ(x), and the variance at x that it misses."""
         return _features(kernel(x, self.points), kernel.diag(x), self.inverse_root)
 
+    def change_to(self, other: "Basis", kernel: Kernel) -> jax.Array:
+        """T with φ T ≈ the other's features under its `kernel`, by interpolation from our points."""
+        return matmul(
+            self.inverse_root.T, matmul(kernel(self.points, other.points), other.inverse_root)
+        )
+
     def total(self, term: Callable, zero: Any, kernel: Kernel, x: Inputs, *columns: Any) -> Any:
         """The sum over blocks of rows of `term(features, missed, real, *columns)`.
 

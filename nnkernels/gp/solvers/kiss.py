@@ -37,6 +37,7 @@ class KISS(Solver):
     """
 
     adapts = True
+    reach = 4.0
     resolution = 1e-3
     grid: tuple[int, ...] | None = eqx.field(static=True)
 
@@ -46,15 +47,14 @@ class KISS(Solver):
 
     def anchor(self, problem: Problem) -> tuple[Grid, Stencils, jax.Array | None]:
         """The grid, W and, for a small grid, H with HᵀH = Wᵀ diag(mean noise / noise) W."""
-        problem, shape = self.noisy(problem), example_shape(problem.x)
-        if not problem.kernel.is_stationary or len(shape) > 1 or shape[0] not in FIRST_SIDES:
+        grid, n = self._grid(problem, LARGEST_CHOSEN), len(problem.residual)
+        if grid is None:
             raise ValueError(
-                "KISS needs a stationary kernel, such as RBF, Matern or Periodic, and inputs with "
-                f"at most three features; these have shape {shape}. nk.VFE() takes any."
+                f"This kernel is too rough, or the noise too small, for {LARGEST_CHOSEN:,} nodes. "
+                "Use a smoother kernel, or accept a larger error by giving the grid: KISS(1000)."
             )
-        grid, n = self._grid(problem), len(problem.residual)
         require_memory(
-            16 * n * STENCIL ** shape[0] + 100 * (n + grid.size * 2 ** shape[0]),
+            16 * n * STENCIL ** len(grid.shape) + 100 * (n + grid.size * 2 ** len(grid.shape)),
             f"KISS with {n:,} rows and {grid.size:,} nodes",
             "Use a smaller grid, or nk.VFE().",
         )
@@ -62,6 +62,9 @@ class KISS(Solver):
         if grid.size > LARGEST_DIRECT:
             return grid, stencils, None
         return grid, stencils, _root(stencils.gram(problem.noises.mean() / problem.noises))
+
+    def is_slow_for(self, problem: Problem) -> bool:
+        return self.grid is None and self._grid(problem, LARGEST_DIRECT // 2) is None
 
     def solve(self, problem: Problem, anchor: Any) -> "OnGrid":
         (grid, stencils, root), problem = anchor, self.noisy(problem)
@@ -80,7 +83,13 @@ class KISS(Solver):
             return super().objective(problem, anchor, name)
         return estimated_evidence(_system(problem, grid, stencils), problem.residual, PROBES)[0]
 
-    def _grid(self, problem: Problem) -> Grid:
+    def _grid(self, problem: Problem, largest: int) -> Grid | None:
+        problem, shape = self.noisy(problem), example_shape(problem.x)
+        if not problem.kernel.is_stationary or len(shape) > 1 or shape[0] not in FIRST_SIDES:
+            raise ValueError(
+                "KISS needs a stationary kernel, such as RBF, Matern or Periodic, and inputs with "
+                f"at most three features; these have shape {shape}. nk.VFE() takes any."
+            )
         n, features = problem.x.shape
         if self.grid is not None:
             if len(self.grid) not in (1, features):
@@ -89,16 +98,13 @@ class KISS(Solver):
         if problem.traced:
             raise ValueError("Under jit or grad, KISS needs the size of its grid: KISS(1000).")
         sides, noise = np.full(features, FIRST_SIDES[features]), float(np.min(problem.noise))
-        while sides.prod() <= LARGEST_CHOSEN:
+        while sides.prod() <= largest:
             grid = Grid.around(problem.x, tuple(sides.tolist()))
             errors = grid.errors(problem.kernel)
             if errors.sum() <= ERROR_SHARE * noise * min(1, grid.size / n):
                 return grid
             sides[errors.argmax()] *= 2
-        raise ValueError(
-            f"This kernel is too rough, or the noise too small, for a grid of {LARGEST_CHOSEN:,} "
-            "nodes. Use a smoother kernel, or accept a larger error by giving the size: KISS(1000)."
-        )
+        return None
 
 
 class OnGrid(Solution):

@@ -35,6 +35,10 @@ class Sites(NamedTuple):
         """From each row's terms for its own latent value."""
         return cls(matmul(features.T * precision, features), matmul(features.T, shift))
 
+    def through(self, change: jax.Array) -> "Sites":
+        """For the features that are these times `change`."""
+        return Sites(matmul(change.T, matmul(self.precision, change)), matmul(change.T, self.shift))
+
     @jax.jit
     def belief(self) -> "Belief":
         upper = factor.cholesky(self.precision, 1.0)
