@@ -26,5 +26,8 @@ def tile_side(monkeypatch):
 def real_data():
     """Tests never download: without the files in NNKERNELS_DATA they skip."""
     folder = Path(os.environ.get("NNKERNELS_DATA", "missing"))
-    if not all((folder / name).is_dir() for name in ("mnist", "cifar-10-batches-bin", "graphs")):
+    if not all(
+        (folder / name).is_dir()
+        for name in ("mnist", "cifar-10-batches-bin", "graphs", "uci", "series")
+    ):
         pytest.skip("NNKERNELS_DATA names no folder with the real data sets")

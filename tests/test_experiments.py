@@ -155,3 +155,32 @@ def test_double_descent(run):
     for row in (bare, ridged):
         assert row["error"][-1] == pytest.approx(row["limit"], rel=0.1)
     assert_allclose(results["sizes"]["error"], results["sizes"]["predicted"], rtol=0.15)
+
+
+@pytest.mark.usefixtures("real_data")
+def test_uci(run):
+    results, published = run("uci")
+    assert results["energy"]["RBF"]["rmse"][0] < published["energy"]["RBF"][0]
+    assert all(own["rmse"][0] < 4 for own in results["energy"].values())  # y's deviation is 10
+
+
+@pytest.mark.usefixtures("real_data")
+def test_time_series(run):
+    forecasts = run("time_series")[0]["airline"]["forecasts"]
+    assert forecasts["Spectral mixture"]["rmse"] < forecasts["RBF"]["rmse"]
+
+
+@pytest.mark.usefixtures("real_data")
+def test_sparse(run):
+    assert all(own[0]["rmse"] < 5.8 for own in run("sparse")[0]["runs"].values())  # y's is 6.1
+
+
+def test_bayes_opt(run):
+    results, least = run("bayes_opt")
+    assert 0 < results["Branin"][0]["expected improvement"][-1] - least["Branin"] < 0.3
+
+
+def test_three_roads(run):
+    for road in run("three_roads")[0]["roads"].values():
+        (few, many), errors = road["complexity"][1], road["error"][1]
+        assert many >= few and errors[1] < errors[0]
