@@ -68,7 +68,7 @@ def compute(*, seeds: int, budgets: dict[str, int]) -> dict[str, Any]:
             optimiser.tell(point := optimiser.ask(), fn(point))
         at_random = np.transpose([own.from_unit(rng.random(budgets[name])) for own in space])
         return {
-            "expected improvement": np.minimum.accumulate(optimiser.values),
+            "expected improvement": np.minimum.accumulate(np.array(optimiser.values)),
             "random search": np.minimum.accumulate([fn(point) for point in at_random]),
             "best_point": optimiser.best[0],
         }

@@ -25,9 +25,12 @@ def compute(
     for name in series:
         t, y = getattr(nk.data, name)()
         n = 2 * len(y) // 3
-        past, options = (t[:n], y[:n]), {"restarts": restarts, "seed": seed}
+        past = t[:n], y[:n]
         kernels = nk.RBF(), nk.SpectralMixture.from_data(*past, components)
-        models = [nk.GP(kernel, 1.0, mean=0.0).fit(*past, **options) for kernel in kernels]
+        models: list[Any] = [
+            nk.GP(kernel, 1.0, mean=0.0).fit(*past, restarts=restarts, seed=seed)
+            for kernel in kernels
+        ]
         search = nk.search_kernel(*past, depth=depth, restarts=min(restarts, 1), seed=seed)
         forecasts = {}
         for method, gp in zip(METHODS, [*models, search.gp], strict=True):
@@ -38,7 +41,7 @@ def compute(
                 "rmse": nk.metrics.rmse(y[n:], mean),
                 "log_density": nk.metrics.log_density(y[n:], mean, var),
                 "coverage": nk.metrics.coverage(y[n:], mean, var),
-                "converged": gp.fit_result.converged,
+                "converged": gp.fit_result is not None and gp.fit_result.converged,
             }
         steps = [(step.formula, step.bic) for step in search.path]
         results[name] = {"t": t, "y": y, "n_train": n, "search": steps, "forecasts": forecasts}

@@ -1,5 +1,6 @@
 """Checks that turn bad arguments and bad results into errors, under `jit` too."""
 
+import contextlib
 import numbers
 from collections.abc import Callable, Collection
 from typing import Any, TypeAlias, TypeVar
@@ -75,6 +76,11 @@ def as_rows(values: Any, name: str) -> Any:
         array: Any = jnp.asarray(values) if traced else np.asarray(values)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has masked entries. Drop those rows, or fill them in.")
+    if array.dtype == object and hasattr(values, "to_numpy"):  # a frame with columns of mixed types
+        with contextlib.suppress(TypeError, ValueError):
+            array = array.astype(float)
     if not (jnp.issubdtype(array.dtype, jnp.floating) or array.dtype.kind in "biu"):
         raise ValueError(f"{name} must hold real numbers, but its type is {array.dtype}.")
     if array.ndim == 0:
@@ -131,8 +137,22 @@ def as_training_set(x: Inputs, y: Any) -> tuple[Inputs, jax.Array]:
         raise ValueError(f"y must have shape (n,) or (n, outputs), not {y.shape}.")
     if len(y) != count_rows(x):
         raise ValueError(f"x has {count_rows(x)} rows, but y has {len(y)}.")
+    if resolve_dtype() == np.float32:
+        jax.tree.map(lambda leaf: _require_float32_resolves(leaf, "x"), x)
+        _require_float32_resolves(y, "y")
     # Copies, so that a caller who reuses their buffers cannot change a fitted model.
     return jax.tree.map(lambda leaf: leaf.copy(), x), _as_floats(y)
+
+
+def _require_float32_resolves(values: Any, name: str) -> None:
+    if isinstance(values, Tracer) or values.dtype.itemsize < 8:
+        return
+    extent, size = np.ptp(values, axis=0), np.abs(values).max(0)
+    if ((extent > 1e-14 * size) & (extent < 1e-4 * size)).any():
+        raise ValueError(
+            f"A column of {name} varies too little beside its size for float32. Subtract its mean, "
+            "or turn on JAX's 64-bit mode."
+        )
 
 
 def _as_floats(y: Any) -> jax.Array:
@@ -172,6 +192,8 @@ def as_scale(value: Any, name: str, *, positive: bool = False, vector: bool = Fa
     wanted = f"{name} must be a finite number {'above' if positive else 'of at least'} 0"
     traced = isinstance(value, Tracer)
     array: Any = value if traced else np.asarray(value)
+    if vector and array.ndim > 1:
+        raise ValueError(f"{name} must be a number or a vector, but its shape is {array.shape}.")
     if array.dtype.kind not in "fiu" or array.ndim > vector:
         raise ValueError(f"{wanted}, not {value!r}.")
     good = ((array > 0) if positive else (array >= 0)) & (array < np.inf)

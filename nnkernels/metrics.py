@@ -54,11 +54,11 @@ def reliability(
         return Reliability(stated, observed, np.full(bins, levels.size))
     labels, probabilities = _classified(y, prediction)
     confidence, right = probabilities.max(1).clip(0, 1), probabilities.argmax(1) == labels
-    rows, stated, observed = (
+    rows, sums, hits = (
         np.histogram(confidence, edges, weights=w)[0] for w in (None, confidence, 1.0 * right)
     )
     used = rows > 0
-    return Reliability(stated[used] / rows[used], observed[used] / rows[used], rows[used])
+    return Reliability(sums[used] / rows[used], hits[used] / rows[used], rows[used])
 
 
 def calibration_error(

@@ -56,8 +56,8 @@ def threaded_map(fn: Callable[[T], R], items: Iterable[T], workers: int = CORES)
     """
     remaining = iter(items)
     first = list(itertools.islice(remaining, 4 * workers))
-    if len(first) < 2:
-        yield from map(fn, first)
+    if len(first) < 2 or workers == 1:
+        yield from map(fn, itertools.chain(first, remaining))
         return
     x64 = resolve_dtype().itemsize == 8
 

@@ -14,7 +14,7 @@ from sklearn.metrics.pairwise import laplacian_kernel
 import nnkernels as nk
 from nnkernels.gp import hyperparameters
 from nnkernels.gp.fitting import exact
-from nnkernels.gp.fitting.task import Goal, Task
+from nnkernels.gp.fitting.task import Options, Task
 from nnkernels.gp.optimisation import log_expected_improvement
 from tests.architectures import normal
 from tests.comparisons import everyday
@@ -41,7 +41,7 @@ def test_slopes_match_differences_of_the_public_calls(objective, monkeypatch):
     kernel = nk.RBF(0.8) + 0.5 * nk.FunctionKernel(laplacian_kernel)
     gp, y = nk.GP(kernel, np.linspace(0.1, 0.2, 60), mean=[0.1, 0.2]), np.c_[Y, Y**2]
     values = gp.hyperparameters
-    task = Task(X, y, Goal(objective, None, 1), frozenset(values), None, False, None)
+    task = Task(X, y, Options(objective), frozenset(values), None, None)
     found = exact.ExactObjective(gp, task)(values)
 
     def public(name, step):
@@ -55,6 +55,23 @@ def test_slopes_match_differences_of_the_public_calls(objective, monkeypatch):
         assert np.sum(slope) == pytest.approx(
             (public(name, 1e-6) - public(name, -1e-6)) / 2e-6, 1e-5
         )
+
+
+@pytest.mark.parametrize(
+    "x",
+    [X * [1e-5, 0], np.c_[X[:, 0], 0.3 + (Y > 0) * 1e-16], np.c_[np.append(X[:-1, 0], 1e5), 0 * Y]],
+    ids=["constant column", "constant to rounding", "outlier"],
+)
+def test_awkward_columns_do_not_hide_the_signal(x):
+    y = Y - 0.3 * X[:, 1]
+    gp = nk.GP(nk.Matern(2.5), 1).fit(x, y, restarts=0)
+    assert gp.noise_var == pytest.approx(0.01, rel=0.5)
+
+
+def test_each_output_gets_a_mean_and_each_feature_an_offset():
+    x, y = np.add(X, [1.7e9, 0]), np.c_[X.sum(1), X.sum(1) + 1e4] + 0.1 * normal(2, 60, 2)
+    gp = nk.GP(nk.Linear(), 1, mean=0).fit(x, y, restarts=0)
+    assert gp.noise_var == pytest.approx(0.01, rel=0.5)
 
 
 def test_fixed_values_stay_and_a_prior_pulls():
@@ -155,4 +172,5 @@ def test_ask_and_tell():
         optimiser.tell(points[0], np.nan)
     with pytest.raises(ValueError, match=r"depth is 10\.0"):
         optimiser.tell({"rate": 0.1, "depth": 10}, 0)
-    assert len(optimiser.values) == 16
+    optimiser.tell(points[0], None)
+    assert len(optimiser.values) == 17 and optimiser.ask() not in optimiser.points

@@ -207,6 +207,8 @@ def test_with_64_bit_mode_off():
         assert result[0].dtype == RELU1.kernels(x).ntk.dtype == np.float32
         with pytest.raises(ValueError, match="float32, which cannot carry"):
             nk.GP(nk.RBF(0.1), 1e-8).condition(x, normal(0, 50)).mean(x)
+        with pytest.raises(ValueError, match="Subtract its mean"):
+            nk.GP(nk.RBF(0.1), 0.01).condition(x + 1e9, x)
         with pytest.raises(ValueError, match="64-bit mode, which is off"):
             RELU1.kernels(x, dtype=np.float64)
     assert_allclose(result, expected, atol=1e-4)
@@ -215,6 +217,7 @@ def test_with_64_bit_mode_off():
 @pytest.mark.parametrize(
     ("y", "x_test", "message"),
     [
+        (np.ma.masked_less(np.arange(20), 1), X_TEST, "y has masked entries"),
         (np.ones(19), X_TEST, "x has 20 rows, but y has 19"),
         (np.append(np.ones(19), np.inf), X_TEST, "y holds NaN or infinity in row 19"),
         (np.ones(20), np.ones((4, 3)), r"x is \(20, 2\) and x_test is \(4, 3\)"),

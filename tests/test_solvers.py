@@ -133,6 +133,11 @@ def test_approximations_refuse_zero_noise(solver):
             nk.GP(nk.RBF(), noise, solver=solver).condition(X, Y)
 
 
+def test_the_default_grid_does_not_alias_a_period():
+    problem = nk.GP(nk.Periodic(1.0), 0.04).problem(np.array([[0], [506.0]]), np.zeros(2))
+    assert nk.KISS()._grid(problem, 10**5).gap[0] < 0.2
+
+
 def test_an_unfinished_solve_is_an_error():
     with pytest.raises(ArithmeticError, match=r"did not reach .* in 3 steps"):
         model(nk.ConjugateGradients(1e-11, rank=4, steps=3)).condition(X, Y)

@@ -14,10 +14,10 @@ from jax.typing import ArrayLike
 from nnkernels.checks import Inputs, as_count, as_labels, as_training_set
 from nnkernels.gp import softmax
 from nnkernels.gp.fitting.starts import fit
-from nnkernels.gp.fitting.task import Goal
+from nnkernels.gp.fitting.task import Options
 from nnkernels.gp.model import FitResult, Model
 from nnkernels.gp.posterior import Posterior
-from nnkernels.gp.prediction import Prediction, in_blocks
+from nnkernels.gp.prediction import in_blocks
 from nnkernels.gp.solvers.base import KEPT_BYTES, Problem
 from nnkernels.gp.solvers.inducing import Basis
 from nnkernels.gp.solvers.sparse import SVI, Belief, Projected, Sites
@@ -70,10 +70,9 @@ class Classifier(Model):
         x, y = self._training_set(x, y)
         problem = Problem(self.kernel, x, y.reshape(len(y), -1), 0.0)
         solution = _maximise(self, problem)
-        held_out = solution.held_out(problem)
-        return ClassPosterior(
-            self, y, problem, solution, softmax.calibrate(problem.residual, *held_out)
-        )
+        error, var = solution.held_out(problem)
+        sharpness = softmax.calibrate(problem.residual, problem.residual - error, var)
+        return ClassPosterior(self, y, problem, solution, sharpness)
 
     def log_marginal_likelihood(self, x: Inputs, y: ArrayLike) -> jax.Array:
         """The variational lower bound on log p(y | x)."""
@@ -93,9 +92,15 @@ class Classifier(Model):
         seed: int = 0,
     ) -> "Classifier":
         """A classifier with tuned hyperparameters. The options are those of `GP.fit`."""
-        goal = Goal("marginal_likelihood", None, steps)
-        options = fixed, per_feature, per_layer, restarts, seed
-        return fit(self, *self._training_set(x, y), goal, *options)
+        options = Options(
+            steps=steps,
+            fixed=fixed,
+            per_feature=per_feature,
+            per_layer=per_layer,
+            restarts=restarts,
+            seed=seed,
+        )
+        return fit(self, *self._training_set(x, y), options)
 
     def guess(self, data: Glimpse) -> Self:
         centred = data._replace(y=data.y - data.y.mean(0))
@@ -114,8 +119,12 @@ class Classifier(Model):
             raise ValueError("Labels must be whole numbers from 0. nk.GPClassifier takes any.")
         x, y = as_training_set(x, y)
         labels, classes = np.asarray(y), self.classes
-        if labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
-            labels, classes = labels.argmax(1), classes or max(2, labels.shape[1])  # one-hot rows
+        if (
+            labels.size > len(labels)
+            and np.isin(labels, (0, 1)).all()
+            and (labels.sum(1) == 1).all()
+        ):
+            labels, classes = labels.argmax(1), classes or labels.shape[1]  # one-hot rows
         classes = classes or int(np.clip(labels.max() + 1, 2, MOST_CLASSES))
         labels = as_labels(labels, classes)
         targets = labels if classes == 2 else labels[:, None] == np.arange(classes)
@@ -133,26 +142,18 @@ class ClassPosterior(Posterior):
 
     def probabilities(self, x_test: Inputs) -> jax.Array:
         """With shape (m, classes), averaged over the posterior."""
-        return self._probabilities(self.predict(x_test))
+        mean, var = (part.reshape(len(part), -1) for part in self.predict(x_test))
+        return softmax.probabilities(self.sharpness * mean, var[:, 0])
 
     def labels(self, x_test: Inputs) -> jax.Array:
         """The most probable classes."""
         mean = self.mean(x_test)
         return (mean > 0).astype(int) if mean.ndim == 1 else mean.argmax(1)
 
-    def leave_one_out(self, *, noise: bool = False) -> Prediction:
-        """The logits at each training row, with that row's own term taken out."""
-        mean, var = self.solution.held_out(self.problem)
-        return self._prediction(mean.reshape(self.y.shape), var)
-
-    def _probabilities(self, logits: Prediction) -> jax.Array:
-        mean, var = (part.reshape(len(part), -1) for part in logits)
-        return softmax.probabilities(self.sharpness * mean, var[:, 0])
-
 
 class _Classified(Projected):
     def held_out(self, problem: Problem) -> tuple[jax.Array, jax.Array]:
-        """The logits' mean and variance, as there is no error to speak of."""
+        """With each row's own term taken out of its logits."""
 
         def at(block: Any) -> tuple[jax.Array, jax.Array]:
             return _cavity(self.belief, *self.basis.features(problem.kernel, block[0]), block[1])
@@ -190,7 +191,7 @@ def _maximise(model: Classifier, problem: Problem) -> _Classified:
         new = attempt(blend(best.sites, best.target, share))
         gain = new.bound - best.bound
         if abs(gain) < LEAST_GAIN * len(y) * share or share < 1e-6:
-            return _Classified(basis, best.belief, jnp.asarray(best.bound))
+            return _Classified.of(basis, best.belief, jnp.asarray(best.bound))
         best, share = (new, min(1.0, 1.2 * share)) if gain > 0 else (best, share / 2)
     raise ArithmeticError(
         f"The variational posterior did not converge in {PASSES} steps. Scale the kernel down."
@@ -210,4 +211,4 @@ def _cavity(belief: Belief, features: Any, missed: Any, y: Any) -> tuple[jax.Arr
     mean, var = belief.at(features)
     _, precision, shift = local_terms(softmax.expected_log_likelihood, y, mean, var + missed)
     others = (1 - precision * var).clip(1e-6)
-    return (mean - var[:, None] * shift) / others[:, None], var / others + missed
+    return y - (mean - var[:, None] * shift) / others[:, None], var / others + missed

@@ -15,7 +15,7 @@ from nnkernels.gp.solvers.base import Solver
 from nnkernels.gp.solvers.sparse import SVI
 from nnkernels.kernels.base import Kernel
 from nnkernels.kernels.stationary import Matern
-from nnkernels.kernels.tuning import spread
+from nnkernels.kernels.tuning import varies
 
 FORMATS: dict[str, Any] = {"dtype": np.float64, "allow_nd": True}
 
@@ -32,7 +32,7 @@ class _Estimator(BaseEstimator):
     def _training_inputs(self, x: np.ndarray) -> np.ndarray:
         """Images and sequences are standardised by channel."""
         columns = x.reshape(-1, x.shape[-1])
-        self.x_mean_, self.x_std_ = _moments(columns) if self.standardise else (0.0, 1.0)
+        self.x_mean_, self.x_std_ = _moments(columns, self.standardise)
         return (x - self.x_mean_) / self.x_std_
 
     def _inputs(self, x: Any) -> np.ndarray:
@@ -86,7 +86,7 @@ class GPRegressor(RegressorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         x, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **FORMATS)
-        self.y_mean_, self.y_std_ = _moments(y.astype(float)) if self.standardise else (0.0, 1.0)
+        self.y_mean_, self.y_std_ = _moments(y.astype(float), self.standardise)
         gp = GP(self._kernel(x), self.noise_var, solver=self.solver)
         return self._condition(gp, self._training_inputs(x), (y - self.y_mean_) / self.y_std_)
 
@@ -138,5 +138,5 @@ class GPClassifier(ClassifierMixin, _Estimator):
         return np.array(self.posterior_.probabilities(x))
 
 
-def _moments(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return columns.mean(0), spread(columns)
+def _moments(columns: np.ndarray, wanted: bool) -> tuple[Any, Any]:
+    return (columns.mean(0), np.where(varies(columns), columns.std(0), 1)) if wanted else (0.0, 1.0)

@@ -1,5 +1,6 @@
 """A model's hyperparameters by name, and as the unconstrained vector that an optimiser moves."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -31,11 +32,12 @@ def find(owner: Tunable, prefix: str = "") -> Iterator[Hyperparameter]:
     leaves, _ = jax.tree.flatten_with_path(
         owner, lambda n: n is not owner and isinstance(n, Tunable)
     )
+    declared = {prefix + f.name for f in dataclasses.fields(owner) if f.type in (float, "float")}
     for path, leaf in leaves:
         name, field = prefix + _name(path), _name(path[-1:])
         if isinstance(leaf, Tunable):
             yield from find(leaf, f"{name}.")
-        elif isinstance(leaf, float) or eqx.is_inexact_array(leaf):
+        elif isinstance(leaf, float) or eqx.is_inexact_array(leaf) or name in declared:
             if field in owner.shared:
                 yield Hyperparameter(name, leaf, owner, prefix + field)
             elif len(path) == 1 and field not in owner.untuned:

@@ -29,8 +29,8 @@ class Mean(Tunable):
     @abc.abstractmethod
     def __call__(self, x: Inputs) -> jax.Array: ...
 
-    def for_features(self, x: Inputs) -> Self:
-        """The same function, with all the hyperparameters that inputs like `x` call for."""
+    def for_data(self, x: Inputs, y: jax.Array) -> Self:
+        """The same function, with all the hyperparameters that such data call for."""
         return self
 
     def guess(self, data: Glimpse) -> Self:
@@ -48,6 +48,9 @@ class ConstantMean(Mean):
 
     def __call__(self, x: Inputs) -> jax.Array:
         return jnp.broadcast_to(self.value, (count_rows(x), *np.shape(self.value)))
+
+    def for_data(self, x: Inputs, y: jax.Array) -> Self:
+        return type(self)(self.value * np.ones(y.shape[1:]))
 
     def signed(self, data: Glimpse) -> Mapping[str, Any]:
         return {"value": shaped_like(spread(data.y), self.value)}
@@ -67,13 +70,14 @@ class LinearMean(Mean):
         self.intercept = as_array(self.intercept, "intercept", (0,))
 
     def __call__(self, x: Inputs) -> jax.Array:
-        slopes = self.for_features(x).slopes
-        return matmul(x.reshape(len(x), -1), slopes) + self.intercept
+        return matmul(x.reshape(len(x), -1), self._each_slope(x)) + self.intercept
 
-    def for_features(self, x: Inputs) -> Self:
-        features = math.prod(example_shape(x))
-        require_each_feature(self.slopes, "slopes", features)
-        return type(self)(self.slopes * np.ones(features), self.intercept)
+    def for_data(self, x: Inputs, y: jax.Array) -> Self:
+        return type(self)(self._each_slope(x), self.intercept)
+
+    def _each_slope(self, x: Inputs) -> Any:
+        require_each_feature(self.slopes, "slopes", features := math.prod(example_shape(x)))
+        return self.slopes * np.ones(features)
 
     def signed(self, data: Glimpse) -> Mapping[str, Any]:
         size = shaped_like(spread(data.y), 0.0)

@@ -15,7 +15,7 @@ from nnkernels.kernels.tuning import Glimpse, Tunable
 OUTCOMES = (
     "converged",
     "ran out of steps; allow more, or fit the result again",
-    "stopped on a slope, where rounding or a singular matrix bars the way; raise or free the noise",
+    "stopped on a slope; standardise the data, or raise or free the noise",
 )
 CONVERGED, OUT_OF_STEPS, STUCK = range(len(OUTCOMES))
 

@@ -13,7 +13,7 @@ from scipy.stats import norm, qmc
 from nnkernels.checks import as_count, as_real
 from nnkernels.gp import hyperparameters
 from nnkernels.gp.fitting.starts import best_of
-from nnkernels.gp.fitting.task import Goal
+from nnkernels.gp.fitting.task import Options
 from nnkernels.gp.process import GP
 from nnkernels.kernels.base import Kernel, as_kernel
 from nnkernels.kernels.stationary import Matern
@@ -22,6 +22,7 @@ from nnkernels.loops import padded_blocks, shared_size
 CANDIDATES = 1024
 RADII = (0.2, 0.06, 0.02, 0.006, 0.002)  # of the clouds that refine the best candidates
 IGNORED = 1e12  # the noise of the rows that pad the data, so that few sizes are compiled
+ROUNDED = 0.05  # a point that is told this near to one that was asked for stands for it
 FRESH_START_EVERY = 5
 
 
@@ -86,7 +87,7 @@ class BayesianOptimiser:
             Matern(2.5, np.full(size, 0.5)) if kernel is None else as_kernel(kernel), 1e-4, mean=0.0
         )
         self.points: list[Any] = []
-        self.values: list[float] = []
+        self.values: list[float | None] = []
         self._sign, self._rng = (
             -1 if maximise else 1,
             np.random.default_rng(as_count(seed, "seed", 0)),
@@ -96,37 +97,53 @@ class BayesianOptimiser:
         self._fitted_to = 0
 
     @property
-    def best(self) -> tuple[Any, float]:
+    def best(self) -> tuple[Any, Any]:
         """The best point that was told, and its value."""
-        if not self.values:
+        if not self._distinct_values():
             raise ValueError("No value has been told yet.")
-        index = int(np.argmin(self._sign * np.array(self.values)))
+        index = int(np.nanargmin(self._losses()))
         return self.points[index], self.values[index]
 
     def ask(self) -> Any:
         """The point to try next. Asking again before telling gives another, for parallel work."""
-        if len(self.values) + len(self._pending) < self.initial or len(set(self.values)) < 2:
-            place = self._sobol.random(1)[0]
+        taken = [*map(self._row, self.points), *self._pending]
+        if len(taken) < self.initial or self._distinct_values() < 2:
+            for _ in range(CANDIDATES):  # with integers, points may coincide
+                row = self._from_unit(self._sobol.random(1)[0])
+                if not any((row == other).all() for other in taken):
+                    break
         else:
-            place = self._most_promising(self._acquisition())
-        row = self._from_unit(place)
+            row = self._from_unit(self._most_promising(self._acquisition()))
         self._pending.append(row)
         return self._point(row)
 
     def tell(self, point: Any, value: Any) -> None:
-        """Record the value at any point of the space, whether it was asked for or not."""
-        row, value = self._row(point), as_real(np.asarray(value).squeeze(), "The value")
-        self._pending = [other for other in self._pending if not np.allclose(other, row, atol=0)]
+        """Record the value at any point of the space, or None if the run there failed."""
+        row = self._row(point)
+        value = (
+            None if value is None else as_real(np.asarray(value).squeeze(), "A value, unless None,")
+        )
+        gaps = [abs(self._to_unit(other) - self._to_unit(row)).max() for other in self._pending]
+        if min(gaps, default=1) < ROUNDED:
+            del self._pending[int(np.argmin(gaps))]
         self.points.append(self._point(row))
         self.values.append(value)
 
+    def _distinct_values(self) -> int:
+        return len(set(self.values) - {None})
+
+    def _losses(self) -> np.ndarray:
+        """With NaN for a failed run."""
+        return self._sign * np.array(self.values, float)
+
     def _acquisition(self) -> Callable[[np.ndarray], np.ndarray]:
-        x, y = self._to_unit(np.array([self._row(p) for p in self.points])), np.array(self.values)
-        y = self._sign * (y - y.mean()) / y.std()
+        x, y = self._to_unit(np.array([self._row(p) for p in self.points])), self._losses()
+        y = np.nan_to_num(y, nan=np.nanmax(y))
+        y = (y - y.mean()) / y.std()
         if self._fitted_to < len(y):
             restarts = int(len(y) % FRESH_START_EVERY == 0)
-            goal = Goal("marginal_likelihood", _log_prior, 200)
-            self.gp = best_of(self.gp, x, y, goal, restarts=restarts, seed=len(y))
+            options = Options(log_prior=_log_prior, steps=200, restarts=restarts, seed=len(y))
+            self.gp = best_of(self.gp, x, y, options)
             self._fitted_to = len(y)
         posterior = _condition(self.gp, x, y)
         if self._pending:  # believe the mean there. Ginsbourger, Le Riche and Carraro 2010

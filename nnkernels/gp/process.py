@@ -1,6 +1,7 @@
 """The Gaussian process prior."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -20,7 +21,7 @@ from nnkernels.checks import (
 )
 from nnkernels.gp import gaussian
 from nnkernels.gp.fitting.starts import fit
-from nnkernels.gp.fitting.task import Goal
+from nnkernels.gp.fitting.task import Options
 from nnkernels.gp.means import Mean, as_mean, mean_at
 from nnkernels.gp.model import FitResult, Model
 from nnkernels.gp.posterior import Posterior
@@ -77,13 +78,14 @@ class GP(Model):
         return self.condition(x, y).log_marginal_likelihood()
 
     def sample(self, key: jax.Array, x: Inputs, count: int = 1) -> jax.Array:
-        """Draws of f from the prior, with shape (count, n)."""
+        """Draws of f from the prior, shaped (count, n) or, if the mean is, (count, n, outputs)."""
         x = as_inputs(x, "x")
         gaussian.require_covariance_room(count_rows(x))
         prior = self.kernel(x).astype(resolve_dtype())
         cov = gaussian.semidefinite(prior, prior.diagonal())
-        mean = jnp.zeros((len(cov), 1), cov.dtype) + mean_at(self.mean, x, 1)
-        return gaussian.draw(as_key(key), mean[:, 0], cov, count)
+        shape = (len(cov),) if self.mean is None else self.mean(x).shape
+        mean = jnp.zeros((len(cov), 1), cov.dtype) + mean_at(self.mean, x, math.prod(shape[1:]))
+        return gaussian.draw(as_key(key), mean.reshape(shape), cov, count)
 
     def fit(
         self,
@@ -111,12 +113,14 @@ class GP(Model):
                 there are two for up to 500 rows, and otherwise none.
             steps: the most iterations of one search.
         """
-        goal = Goal(as_choice(objective, "objective", OBJECTIVES), log_prior, steps)
+        objective = as_choice(objective, "objective", OBJECTIVES)
+        options = Options(
+            objective, log_prior, steps, fixed, per_feature, per_layer, restarts, seed
+        )
         x, y = as_training_set(x, y)
         self.problem(x, y)  # refuses a noise or a mean of the wrong shape
-        mean = None if self.mean is None else self.mean.for_features(x)
-        options = fixed, per_feature, per_layer, restarts, seed
-        return fit(dataclasses.replace(self, mean=mean), x, y, goal, *options)
+        mean = None if self.mean is None else self.mean.for_data(x, y)
+        return fit(dataclasses.replace(self, mean=mean), x, y, options)
 
     def problem(self, x: Inputs, y: jax.Array) -> Problem:
         if np.shape(self.noise_var) not in ((), (len(y),)):

@@ -12,8 +12,8 @@ from jax.typing import ArrayLike
 
 from nnkernels.checks import Inputs, as_count, as_training_set
 from nnkernels.gp import hyperparameters
-from nnkernels.gp.fitting.starts import best_of
-from nnkernels.gp.fitting.task import Goal
+from nnkernels.gp.fitting.starts import best_of, blas_threads_for
+from nnkernels.gp.fitting.task import Options
 from nnkernels.gp.process import GP
 from nnkernels.kernels.base import Kernel, RestrictedKernel, as_kernel
 from nnkernels.kernels.linear import Linear
@@ -70,11 +70,11 @@ def search_kernel(
     named, data = _named(bases), Glimpse.of(x, y)
     centred = data._replace(y=data.y - data.y.mean(0))
     variance = float(centred.y.var()) or 1.0
-    goal = Goal("marginal_likelihood", None, STEPS)
+    options = Options(steps=STEPS, restarts=restarts, seed=seed)
 
     def grown(terms: Terms) -> Iterator[Terms]:
         for name, base in named.items():
-            base = base.with_scale()
+            base = base.for_inputs(x).with_scale()
             yield (*terms, ((name, base.guess(centred, NEW_SHARE * variance)),))
             factor = name, base.guess(centred, 1.0)
             yield from ((*terms[:i], (*t, factor), *terms[i + 1 :]) for i, t in enumerate(terms))
@@ -82,7 +82,7 @@ def search_kernel(
     def fitted(terms: Terms) -> tuple[Structure, Terms]:
         noise, mean = (path[-1].gp.noise_var, path[-1].gp.mean) if path else (variance, 0.0)
         start = GP(_joined(terms), noise, mean=mean)
-        gp = best_of(start, x, y, goal, restarts=restarts, seed=seed)
+        gp = best_of(start, x, y, options)
         count = sum(np.size(value) for value in hyperparameters.values(gp).values())
         count -= sum(len(term) - 1 for term in terms)  # a product has only one scale
         assert gp.fit_result is not None
@@ -100,7 +100,8 @@ def search_kernel(
     for _ in range(as_count(depth, "depth")):
         candidates = list(grown(terms))
         results = track(threaded_map(fitted, candidates), len(candidates), "Structures")
-        best, terms = min(results, key=lambda result: result[0].bic)
+        with blas_threads_for(len(y)):
+            best, terms = min(results, key=lambda result: result[0].bic)
         if path and best.bic >= path[-1].bic:
             break
         path.append(best)

@@ -6,6 +6,7 @@
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -56,7 +57,7 @@ def probabilities(mean: jax.Array, var: jax.Array, nodes: int = PREDICTION_NODES
     return _average(jax.nn.softmax, mean, var, nodes)
 
 
-def calibrate(y: jax.Array, mean: jax.Array, var: jax.Array) -> jax.Array:
+def calibrate(y: Any, mean: Any, var: Any) -> jax.Array:
     """The factor on the means of held-out logits that makes the labels most probable.
 
     Variational posteriors are too timid, most of all with many classes. A log-normal prior keeps

@@ -67,6 +67,10 @@ class Kernel(Tunable):
     def with_scale(self) -> "Kernel":
         return self if self.has_scale else ScaledKernel(self, 1.0)
 
+    def for_inputs(self, x: Inputs) -> "Kernel":
+        """The same function, with all the hyperparameters that inputs like `x` call for."""
+        return self.map_parts(lambda part: part.for_inputs(x))
+
     def per_feature(self, x: Inputs) -> "Kernel":
         """The same function, with a length-scale for each feature of `x`."""
         return InputScaled(self, np.ones(example_shape(x)[-1]))
@@ -202,6 +206,9 @@ class InputMapped(Kernel):
     @property
     def has_scale(self) -> bool:
         return self.kernel.has_scale
+
+    def for_inputs(self, x: Inputs) -> Kernel:
+        return super().for_inputs(self.mapped(x))
 
     def guess(self, data: Glimpse, variance: float) -> Self:
         inner = data._replace(x=self.mapped(data.x))

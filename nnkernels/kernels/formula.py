@@ -41,6 +41,7 @@ class Formula(TiledKernel):
 
 class _FormulaJob(Job):
     distinct_diagonal = False
+    least_threaded = 2**19
     not_finite = (
         "The kernel overflows or is undefined on these inputs. Rescale them. In a Paciorek kernel, "
         "the stretch must be positive everywhere."

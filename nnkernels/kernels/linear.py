@@ -1,5 +1,6 @@
 """The kernels of random constants and of random linear functions."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from nnkernels.checks import (
     as_inputs,
     as_scale,
     count_rows,
+    example_shape,
     require_each_feature,
 )
 from nnkernels.kernels.base import Kernel
@@ -73,6 +75,10 @@ class Linear(Formula):
 
     def own(self, x: jax.Array) -> jax.Array:
         return self.variance * (self.prepare(x) ** 2).sum(1)
+
+    def for_inputs(self, x: Inputs) -> Kernel:
+        self.check(features := math.prod(example_shape(x)))
+        return Linear(self.variance, self.offset * np.ones(features)) if features > 1 else self
 
     def signed(self, data: Glimpse) -> Mapping[str, Any]:
         return {"offset": shaped_like(data.spread, self.offset)}

@@ -33,12 +33,12 @@ class Stationary(Formula):
     Williams 2006, Gaussian Processes for Machine Learning, section 4.2.
     """
 
-    lengthscale: eqx.AbstractVar[Any]
-    variance: eqx.AbstractVar[Scalar]
+    lengthscale: Any
+    variance: Scalar
 
-    def __post_init__(self) -> None:
-        self.lengthscale = as_scale(self.lengthscale, "lengthscale", positive=True, vector=True)
-        self.variance = as_scale(self.variance, "variance")
+    def __init__(self, lengthscale: Any = 1.0, variance: Scalar = 1.0):
+        self.lengthscale = as_scale(lengthscale, "lengthscale", positive=True, vector=True)
+        self.variance = as_scale(variance, "variance")
 
     @abc.abstractmethod
     def profile(self, squared_distance: jax.Array) -> jax.Array:
@@ -76,8 +76,8 @@ class RBF(Stationary):
     [[0.946  0.6065 0.1353]]
     """
 
-    lengthscale: Any = 1.0
-    variance: Scalar = 1.0
+    def __init__(self, lengthscale: Any = 1.0, variance: Scalar = 1.0):
+        super().__init__(lengthscale, variance)
 
     def profile(self, squared_distance: jax.Array) -> jax.Array:
         return jnp.exp(-0.5 * squared_distance)
@@ -91,13 +91,10 @@ class Matern(Stationary):
     """
 
     nu: float = eqx.field(static=True)
-    lengthscale: Any = 1.0
-    variance: Scalar = 1.0
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        infinite = isinstance(self.nu, float) and self.nu == math.inf
-        self.nu = math.inf if infinite else as_constant(self.nu, "nu")
+    def __init__(self, nu: float, lengthscale: Any = 1.0, variance: Scalar = 1.0):
+        super().__init__(lengthscale, variance)
+        self.nu = math.inf if isinstance(nu, float) and nu == math.inf else as_constant(nu, "nu")
 
     def profile(self, squared_distance: jax.Array) -> jax.Array:
         return matern(self.nu, squared_distance)
@@ -106,13 +103,11 @@ class Matern(Stationary):
 class RationalQuadratic(Stationary):
     """variance * (1 + r² / (2 alpha))^-alpha, a mixture of RBF kernels of many length-scales."""
 
-    lengthscale: Any = 1.0
-    variance: Scalar = 1.0
-    alpha: Scalar = 1.0
+    alpha: Scalar
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.alpha = as_scale(self.alpha, "alpha", positive=True)
+    def __init__(self, lengthscale: Any = 1.0, variance: Scalar = 1.0, alpha: Scalar = 1.0):
+        super().__init__(lengthscale, variance)
+        self.alpha = as_scale(alpha, "alpha", positive=True)
 
     def profile(self, squared_distance: jax.Array) -> jax.Array:
         return jnp.exp(-self.alpha * jnp.log1p(squared_distance / (2 * self.alpha)))
@@ -124,13 +119,11 @@ class Periodic(Stationary):
     That is RBF, once each feature is wound round a circle. `period` may be a vector too.
     """
 
-    period: Any = 1.0
-    lengthscale: Any = 1.0
-    variance: Scalar = 1.0
+    period: Any
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.period = as_scale(self.period, "period", positive=True, vector=True)
+    def __init__(self, period: Any = 1.0, lengthscale: Any = 1.0, variance: Scalar = 1.0):
+        super().__init__(lengthscale, variance)
+        self.period = as_scale(period, "period", positive=True, vector=True)
 
     def profile(self, squared_distance: jax.Array) -> jax.Array:
         return jnp.exp(-0.5 * squared_distance)

@@ -10,6 +10,7 @@ import numpy as np
 from nnkernels.checks import Inputs, count_rows, example_shape, take_rows
 
 GLIMPSED_ROWS = 2048
+OUTLIERS = 0.01  # the share of rows, at each end
 
 
 class Glimpse(NamedTuple):
@@ -52,9 +53,17 @@ class Tunable(eqx.Module):
         return {}
 
 
+def varies(columns: np.ndarray) -> np.ndarray:
+    """Whether each column does, by more than rounding."""
+    return np.ptp(columns, axis=0) > 1e-14 * np.abs(columns).max(0)
+
+
 def spread(columns: np.ndarray) -> np.ndarray:
-    """Each column's standard deviation, or 1 if it is constant."""
-    return np.where(np.ptp(columns, axis=0) > 0, columns.std(0), 1.0)
+    """Each column's standard deviation, less that of outliers. A constant one gets the others'."""
+    ordered, trimmed = np.sort(columns, 0), math.ceil(OUTLIERS * len(columns)) * (len(columns) > 4)
+    inner = ordered.clip(ordered[trimmed], ordered[-1 - trimmed])
+    deviations, varied = np.where(varies(inner), inner.std(0), columns.std(0)), varies(columns)
+    return np.where(varied, deviations, deviations[varied].mean() if varied.any() else 1.0)
 
 
 def shaped_like(per_feature: np.ndarray, old: Any) -> Any:

@@ -24,6 +24,7 @@ class Job(eqx.Module):
 
     distinct_diagonal: ClassVar[bool] = True  # `diagonal` overrules `pair` for x2=None
     not_finite: ClassVar[str] = OVERFLOW  # the message for such a result
+    least_threaded: ClassVar[int] = 0  # pairs; fewer would not repay the starting of threads
     panel_bytes: ClassVar[int] = 2**26  # of prepared inputs that are kept at a time
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
 from nnkernels.limit.jobs import Job, require_room
 from nnkernels.memory import aligned_empty, size_in_bytes, temporary_bytes
-from nnkernels.progress import ONE_THREAD, threaded_map, track
+from nnkernels.progress import CORES, ONE_THREAD, threaded_map, track
 
 THIN = 8  # few inputs get tiles this many times thinner
 
@@ -66,8 +66,10 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int, mirrored: bool)
     shapes, structure = jax.tree.flatten(pair.result)
     matrices = [aligned_empty((rows.count, columns.count, *s.shape[2:]), s.dtype) for s in shapes]
 
+    workers = CORES if rows.count * columns.count >= job.least_threaded else 1
+
     def prepared(source: Rows, prepare: Compiled, starts: range) -> dict[int, Any]:
-        tiles = threaded_map(lambda start: prepare(source.tile(start)), starts)
+        tiles = threaded_map(lambda start: prepare(source.tile(start)), starts, workers)
         return dict(zip(starts, tiles, strict=True))
 
     def tasks() -> Iterator[tuple[int, int, Any, Any]]:
@@ -94,7 +96,7 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int, mirrored: bool)
 
     count = len(rows.starts)
     total = count * (count + 1) // 2 if symmetric else count * len(columns.starts)
-    for _ in track(threaded_map(fill, tasks()), total, "Kernel tiles"):
+    for _ in track(threaded_map(fill, tasks(), workers), total, "Kernel tiles"):
         pass
     if symmetric and job.distinct_diagonal:
         for matrix, own in zip(matrices, jax.tree.leaves(diagonal(job, x1, side)), strict=True):

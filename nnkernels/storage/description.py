@@ -110,8 +110,8 @@ class Writer:
                 return {"custom_object": self.describe((name, _fields(value)))}
         shown = getattr(value, "__qualname__", kind.__qualname__)
         raise TypeError(
-            f"A file holds no code, so it cannot hold {shown}. Give that function or class a name, "
-            'and pass it to both save and load: custom={"my_name": it}.'
+            f"A file holds models and no code, so it cannot hold {shown}. If that is a function or "
+            'a class of your own, name it to both save and load: custom={"my_name": it}.'
         )
 
 
@@ -154,7 +154,7 @@ class Reader:
 def _fields(value: Any) -> dict[str, Any]:
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return value._asdict() if isinstance(value, tuple) else dict(vars(value))
+    return value._asdict() if hasattr(value, "_asdict") else dict(vars(value))
 
 
 def _instance(kind: Any, name: str, fields: dict[str, Any]) -> Any:

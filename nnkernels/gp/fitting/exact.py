@@ -65,7 +65,7 @@ class ExactObjective:
             raise ValueError(INDEFINITE if floor else SINGULAR)
         weights = np.asarray(solve(lower.T, y))
         value = gaussian_evidence((y * weights).sum(), 2 * np.log(lower[diagonal]).sum(), y.shape)
-        marginal = self.task.goal.objective == "marginal_likelihood"
+        marginal = self.task.options.objective == "marginal_likelihood"
         if marginal and not slopes:
             return Evaluation(float(value), {}, noise)
 
@@ -91,7 +91,7 @@ class ExactObjective:
         values = {name: value for name, value in values.items() if name != "noise_var"}
         parts, side = {"kernel": gp.kernel, "mean": gp.mean}, self.rows.shape[1]
 
-        def tile(at: tuple[int, int]) -> Any:
+        def tile(at: tuple[Any, Any]) -> Any:
             (i, j), block = at, functools.partial(_block, side, *at)
             weights, on_diagonal = block(in_matrix), self.real[i] * (i == j)
             rows = weights.diagonal() * on_diagonal, in_mean[self.rows[i]] * on_diagonal[:, None]

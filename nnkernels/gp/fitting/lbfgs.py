@@ -51,7 +51,7 @@ class Search:
         return dataclasses.replace(gp, fit_result=FitResult.of(max(seen), outcome, evaluations))
 
     def _log_prior(self, values: dict[str, Any]) -> tuple[float, dict[str, Any]]:
-        if (log_prior := self.task.goal.log_prior) is None:
+        if (log_prior := self.task.options.log_prior) is None:
             return 0.0, dict.fromkeys(values, 0.0)
         return jax.device_get(_prior_and_slopes(as_arguments(values), self.gp, log_prior))
 
@@ -80,7 +80,7 @@ class Search:
 
         near = np.minimum(space.limits, math.log(gp.solver.reach))
         limits = np.where(np.isfinite(space.limits), near, np.inf)
-        outcome = _minimise(loss, limits, self.task.goal.steps, gp.solver.resolution, entries)
+        outcome = _minimise(loss, limits, self.task.options.steps, gp.solver.resolution, entries)
         return hyperparameters.assign(gp, plain(best)), seen, outcome
 
 
@@ -103,7 +103,7 @@ def _minimise(loss: Any, limits: np.ndarray, steps: int, resolution: float, entr
     if found.status == 1:
         return OUT_OF_STEPS
     # Where rounding is felt SciPy's verdict can err either way, so ask what gain is still expected.
-    slope = found.jac * ((abs(found.x) < limits) | (found.jac * found.x > 0))
+    slope = found.jac * ((found.x > -limits) | (found.jac < 0))  # a value may well go to 0
     remaining = entries * slope @ found.hess_inv.matvec(slope) / 2
     return CONVERGED if remaining < NEGLIGIBLE_GAIN else STUCK
 
@@ -122,7 +122,7 @@ class _SolverObjective(NamedTuple):
         return self(values).value
 
     def __call__(self, values: dict[str, Any]) -> Evaluation:
-        given = self.gp, self.task.x, self.task.y, self.anchor, self.task.goal.objective
+        given = self.gp, self.task.x, self.task.y, self.anchor, self.task.options.objective
         value, slopes = jax.device_get(_value_and_slopes(as_arguments(values), *given))
         return Evaluation(float(value), slopes, values.get("noise_var", self.gp.noise_var))
 

@@ -19,18 +19,20 @@ from nnkernels.checks import Inputs, count_rows, take_rows
 from nnkernels.gp import hyperparameters
 from nnkernels.gp.fitting.task import Task
 from nnkernels.gp.hyperparameters import Space, as_arguments
+from nnkernels.gp.means import mean_at
 from nnkernels.gp.model import CONVERGED, OUT_OF_STEPS, FitResult
 from nnkernels.gp.solvers.inducing import Basis
 from nnkernels.gp.solvers.sparse import SVI, Sites
 from nnkernels.gp.variational import blend, local_terms
 from nnkernels.kernels.base import Kernel
+from nnkernels.precision import matmul
 from nnkernels.progress import track
 
 SCORED_ROWS = 1024
 WARM_UP = 10  # steps in which only the belief moves
 WINDOW = 20  # steps between checks of the bound, always on the same few batches
 CHECKED_BATCHES = 3
-LEAST_GAIN = 1e-3  # for each row
+LEAST_GAIN, CLEAR_GAIN = 1e-3, 1e-2  # for each row; the second undoes a stall
 SLOW_DOWNS, SLOWER = 2, 0.3  # when the gain stops, both rates are cut
 BELIEF_RATE = 0.3
 POINT_RATE = 0.3  # of the learning rate, in standard deviations of the inputs
@@ -41,12 +43,13 @@ class State(NamedTuple):
     position: tuple[jax.Array, jax.Array | None]  # of the hyperparameters, and of the points
     adam: Any
     basis: Basis
+    level: Any  # the prior mean at the basis's points
     sites: Sites
 
 
 class Search:
     def __init__(self, model: Any, task: Task):
-        if task.goal.objective != "marginal_likelihood":
+        if task.options.objective != "marginal_likelihood":
             raise ValueError("SVI climbs a bound on the marginal likelihood. For another, use VFE.")
         self.task, self.rows, n = task, (task.x, np.asarray(task.y)), len(task.y)
         self.sample = task.rng.choice(n, min(n, SCORED_ROWS), replace=False)
@@ -62,8 +65,14 @@ class Search:
         reach = POINT_RATE * self.task.data.x.std(0) if moves else None
         position = jnp.zeros(space.size), jnp.zeros(points.shape) if moves else None
         sites = Sites.none(count_rows(points), y.size // len(y))
-        state = State(position, ADAM.init(position), Basis(model.kernel, points), sites)
-        constants = space, as_arguments(model), points, reach, self.task.goal.log_prior
+        state = State(
+            position,
+            ADAM.init(position),
+            Basis(model.kernel, points),
+            _level(model, points, sites),
+            sites,
+        )
+        constants = space, as_arguments(model), points, reach, self.task.options.log_prior
 
         size, rng = min(len(y), solver.batch_size), self.task.rng
         checked = rng.choice(len(y), (min(CHECKED_BATCHES, len(y) // size), size), replace=False)
@@ -75,7 +84,7 @@ class Search:
                 raise FloatingPointError("The fit diverged. Lower the solver's learning_rate.")
             return new, float(value)
 
-        steps, patience = self.task.goal.steps, 1 if size == len(y) else 2
+        steps, patience = self.task.options.steps, 1 if size == len(y) else 2
         best, stalls, values = -math.inf, 0, []
         for index in track(range(1 - WARM_UP, steps + 1), WARM_UP + steps, "Fitting"):
             pace, rows = SLOWER ** (stalls // patience), rng.choice(len(y), size, replace=False)
@@ -83,7 +92,8 @@ class Search:
             values.append(value)
             if index >= 0 and index % WINDOW == 0:
                 bound = np.mean([step(rows, 0.0, 0.0)[1] for rows in checked])
-                best, stalls = max(best, bound), stalls + int(bound < best + LEAST_GAIN)
+                stalls += int(bound < best + LEAST_GAIN) - int(bound > best + CLEAR_GAIN)
+                best, stalls = max(best, bound), max(stalls, 0)
                 if stalls > SLOW_DOWNS * patience:
                     break
 
@@ -110,7 +120,7 @@ def _has_input_slopes(kernel: Kernel, points: Inputs) -> bool:
 def _step(
     state: State,
     batch: Any,
-    rates: jax.Array,
+    rates: Any,
     space: Space,
     template: Any,
     points: Inputs,
@@ -123,7 +133,7 @@ def _step(
     def bound(position: Any) -> tuple[jax.Array, Any]:
         model = hyperparameters.assign(template, space.at(position[0]))
         basis = Basis(model.kernel, points if reach is None else points + reach * position[1])
-        old = state.sites.through(state.basis.change_to(basis, model.kernel))
+        old = _carried(state, model, basis)
         belief = old.belief()
         features, missed = basis.features(model.kernel, x)
         mean, var = belief.at(features)
@@ -131,10 +141,8 @@ def _step(
         values, *own = local_terms(model.expected_log_likelihood, seen, mean, var + missed)
         prior = 0 if log_prior is None else log_prior(model)
         sites = Sites.of(features, *(term * n / len(y) for term in own))
-        return values.mean() + (prior - belief.divergence()) / n, (
-            basis,
-            blend(old, sites, rates[1]),
-        )
+        learned = basis, _level(model, basis.points, old), blend(old, sites, rates[1])
+        return values.mean() + (prior - belief.divergence()) / n, learned
 
     (value, learned), slope = jax.value_and_grad(bound, has_aux=True)(state.position)
     direction, adam = ADAM.update(slope, state.adam)
@@ -142,3 +150,15 @@ def _step(
     t, offsets = jax.tree.map(lambda p, d: p + rates[0] * d, state.position, direction)
     position = t.clip(-space.limits, space.limits), offsets
     return State(position, adam, *learned), value
+
+
+def _carried(state: State, model: Any, basis: Basis) -> Sites:
+    """The sites so far, as they stand under a new mean, kernel and basis."""
+    (precision, shift), old = state.sites, state.basis
+    rise = matmul(old.inverse_root.T, _level(model, old.points, state.sites) - state.level)
+    sites = Sites(precision, shift - matmul(precision, rise))
+    return sites.through(old.change_to(basis, model.kernel))
+
+
+def _level(model: Any, points: Inputs, sites: Sites) -> jax.Array:
+    return jnp.zeros_like(sites.shift) + mean_at(model.mean, points, sites.shift.shape[1])

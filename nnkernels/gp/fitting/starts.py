@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from nnkernels.checks import Inputs, as_count, is_traced, require_finite
 from nnkernels.gp import hyperparameters
-from nnkernels.gp.fitting.task import FAILURES, Goal, Task
+from nnkernels.gp.fitting.task import FAILURES, Options, Task
 from nnkernels.gp.model import Model, NotConverged
 from nnkernels.gp.solvers.sparse import SVI
 from nnkernels.kernels.tuning import Glimpse
@@ -18,45 +19,34 @@ from nnkernels.progress import track
 
 M = TypeVar("M", bound=Model)
 FEW_ROWS = 500  # up to here restarts are cheap, and local maxima common
+LARGEST_FOR_ONE_THREAD = 1000
 RANDOM_STARTS = 4  # that are scored for each search
 DRAWS = 64  # for one guess, before they repeat
 AMPLITUDES = ("variance", "variances", "factor", "noise_var")
 
 
-def fit(model: M, x: Inputs, y: Any, goal: Goal, *options: Any) -> M:
+def fit(model: M, x: Inputs, y: Any, options: Options) -> M:
     """`best_of`, with a warning if that did not converge."""
-    fitted = best_of(model, x, y, goal, *options)
+    fitted = best_of(model, x, y, options)
     assert fitted.fit_result is not None
     if not fitted.fit_result.converged:
         warnings.warn(fitted.fit_result.message, NotConverged, stacklevel=3)
     return fitted
 
 
-def best_of(
-    model: M,
-    x: Inputs,
-    y: Any,
-    goal: Goal,
-    fixed: str | Iterable[str] = (),
-    per_feature: bool = False,
-    per_layer: bool = False,
-    restarts: int | None = None,
-    seed: int = 0,
-) -> M:
+def best_of(model: M, x: Inputs, y: Any, options: Options) -> M:
     if is_traced(model, x, y):
         raise TypeError("fit compiles its own objective, and cannot run under jit, grad or vmap.")
-    as_count(goal.steps, "steps")
-    by_batches = isinstance(model.solver, SVI)
+    as_count(options.steps, "steps")
+    by_batches, restarts = isinstance(model.solver, SVI), options.restarts
     if restarts is None:
         restarts = 2 if len(y) <= FEW_ROWS and not by_batches else 0
-    kernel = model.kernel.per_layer() if per_layer else model.kernel
-    kernel = kernel.per_feature(x) if per_feature else kernel
+    kernel = model.kernel.per_layer() if options.per_layer else model.kernel
+    kernel = (kernel.per_feature(x) if options.per_feature else kernel).for_inputs(x)
     model = dataclasses.replace(model, kernel=kernel.with_scale(), fit_result=None)
-    free, rng = (
-        hyperparameters.free_names(model, fixed),
-        np.random.default_rng(as_count(seed, "seed", 0)),
-    )
-    task = Task(x, y, goal, free, Glimpse.of(x, y), per_layer, rng)
+    rng = np.random.default_rng(as_count(options.seed, "seed", 0))
+    free = hyperparameters.free_names(model, options.fixed)
+    task = Task(x, y, options, free, Glimpse.of(x, y), rng)
     if by_batches:  # both optimisers are slow to import
         from nnkernels.gp.fitting.minibatch import Search
     else:
@@ -73,7 +63,13 @@ def best_of(
         raise failures[0]
     chosen = [start for _, start in sorted(scored, key=lambda pair: -pair[0])[: restarts + 1]]
     results = track(map(search.run, chosen), len(chosen), "Restarts")
-    return max(results, key=lambda result: result.fit_result.objective)
+    with blas_threads_for(len(y)):
+        return max(results, key=lambda result: result.fit_result.objective)
+
+
+def blas_threads_for(rows: int) -> Any:
+    """BLAS's idle threads spin, which on small matrices costs the kernel more than they save."""
+    return threadpool_limits(1 if rows <= LARGEST_FOR_ONE_THREAD else None, "blas")
 
 
 def _starts(model: M, task: Task, random: int) -> Iterator[M]:

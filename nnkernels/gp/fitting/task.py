@@ -1,6 +1,6 @@
 """What the parts of a fit hand to each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -15,10 +15,17 @@ from nnkernels.kernels.tuning import Glimpse
 FAILURES = (eqx.EquinoxRuntimeError, ArithmeticError, ValueError)
 
 
-class Goal(NamedTuple):
-    objective: str
-    log_prior: Callable[[Any], Any] | None
-    steps: int
+class Options(NamedTuple):
+    """See `GP.fit`."""
+
+    objective: str = "marginal_likelihood"
+    log_prior: Callable[[Any], Any] | None = None
+    steps: int = 1000
+    fixed: str | Iterable[str] = ()
+    per_feature: bool = False
+    per_layer: bool = False
+    restarts: int | None = None
+    seed: int = 0
 
 
 class Task(NamedTuple):
@@ -26,14 +33,13 @@ class Task(NamedTuple):
 
     x: Inputs
     y: Any
-    goal: Goal
+    options: Options
     free: frozenset[str]
     data: Glimpse
-    per_layer: bool
     rng: np.random.Generator
 
     def space(self, model: Model) -> Space:
-        return Space(model, self.free, self.data, self.per_layer)
+        return Space(model, self.free, self.data, self.options.per_layer)
 
 
 class Evaluation(NamedTuple):

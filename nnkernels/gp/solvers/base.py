@@ -38,8 +38,8 @@ class Problem(NamedTuple):
 class Solution(eqx.Module):
     """With z the `support`: mean(x) = k(x, z) weights, and cov = k(x, x') - k(x, z) C k(z, x')."""
 
-    support: eqx.AbstractVar[Inputs]
-    weights: eqx.AbstractVar[jax.Array]
+    support: Inputs
+    weights: jax.Array
 
     @abc.abstractmethod
     def explained(self, cross: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -31,36 +31,31 @@ class Cholesky(Solver):
     """The default: exact to rounding, in n³ / 3 operations and 8 n² bytes."""
 
     def solve(self, problem: Problem, anchor: Any) -> "Factored":
-        (kernel, x, y, noise), plain = problem, factor.on_host(problem)
-        # Other kernels hold their parts' matrices while they combine them.
-        require_room(
-            problem, 1.1 if plain and isinstance(kernel, TiledKernel) else 3, "Exact inference on"
-        )
-        if plain:
-            matrix = kernel.upper_triangle(x)
-            own, source = matrix.diagonal().copy(), matrix.dtype
-            trial = factor.factor_in_place(matrix.astype(y.dtype, copy=False), noise)
-        else:
-            gram = kernel(x)
-            own, source = jax.lax.stop_gradient(gram).diagonal(), gram.dtype
-            trial = factor.cholesky(*jax.lax.stop_gradient((gram, noise)))
-        regular = _is_regular(trial, own, noise if plain else jax.lax.stop_gradient(noise), source)
+        kernel, x, y, noise = problem
+        # A sum or a product holds its parts' matrices while it combines them.
+        lean = factor.on_host(problem) and isinstance(kernel, TiledKernel)
+        require_room(problem, 1.1 if lean else 3, "Exact inference on")
+        if factor.on_host(problem) and (solution := _in_place(problem)):
+            return solution
+        gram = kernel(x)
+        fixed, fixed_noise = jax.lax.stop_gradient((gram, noise))
+        trial = factor.cholesky(fixed, fixed_noise)
+        regular = _is_regular(trial, fixed.diagonal(), fixed_noise, gram.dtype)
         if not problem.traced and regular:
-            return Factored(x, *jax.device_put((factor.solve(trial, y), trial)), False, False)
+            return Factored(x, jnp.asarray(factor.solve(trial, y)), trial, False, False)
         require_memory(
             5 * trial.nbytes,
             "Under jit or grad, or with a singular kernel matrix, this solve",
             "Use fewer rows, or call it plainly with a larger noise_var.",
         )
-        gram = kernel(x) if plain else gram
         repair = branch(
             regular,
             lambda: _Repair(gram.astype(y.dtype), y),
-            lambda: _repair(gram, problem.noises, problem.x, y),
+            lambda: _repair(gram, problem.noises, x, y),
         )
         upper = factor.cholesky(error_if(repair.gram, repair.indefinite, INDEFINITE), noise)
         weights = jnp.asarray(factor.solve(upper, repair.targets))
-        return Factored(problem.x, weights, upper, repair.singular, repair.rounded_away)
+        return Factored(x, weights, upper, repair.singular, repair.rounded_away)
 
 
 class Factored(Solution):
@@ -71,8 +66,6 @@ class Factored(Solution):
     vanishing noise. `erased` says that this would misstate the mean for the targets.
     """
 
-    support: Inputs
-    weights: jax.Array
     upper: jax.Array
     singular: Any
     erased: Any
@@ -93,6 +86,18 @@ class Factored(Solution):
     def held_out(self, problem: Problem) -> tuple[jax.Array, jax.Array]:
         require_room(problem, 2, "Leaving out each of")
         return error_if(_held_out(self), self.singular, SINGULAR)
+
+
+def _in_place(problem: Problem) -> Factored | None:
+    """The solution from a single matrix in memory, unless that is singular."""
+    kernel, x, y, noise = problem
+    matrix = kernel.upper_triangle(x)
+    own = matrix.diagonal().copy()
+    upper = factor.factor_in_place(matrix.astype(y.dtype, copy=False), noise)
+    if not _is_regular(upper, own, noise, own.dtype):
+        return None
+    weights, kept = jax.device_put((factor.solve(upper, y), upper))
+    return Factored(x, weights, kept, False, False)
 
 
 def require_room(problem: Problem, matrices: float, doing: str) -> None:
@@ -123,7 +128,7 @@ def _is_regular(upper: Any, own: Any, noise: Any, source: np.dtype) -> Any:
 
     def probed() -> Any:
         scales = abs(own[:, None]) ** 0.5
-        vectors = np.random.default_rng(0).standard_normal((n, PROBES)).astype(upper.dtype)
+        vectors: Any = np.random.default_rng(0).standard_normal((n, PROBES)).astype(upper.dtype)
         for _ in range(2):
             unit = vectors / jnp.linalg.norm(vectors, axis=0)
             vectors = jnp.multiply(scales, factor.solve(upper, scales * unit))

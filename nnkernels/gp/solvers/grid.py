@@ -15,7 +15,7 @@ from nnkernels.kernels.base import Kernel
 from nnkernels.precision import resolve_dtype
 
 STENCIL = 4  # nodes along each axis
-MIDWAY = np.array([-1, 9, 9, -1]) / 16  # their weights where the error is largest
+PROBED = np.array([0.5, 2**0.5 - 1, np.pi - 3])  # places in a cell; no period divides them all
 
 
 class Stencils(eqx.Module):
@@ -87,12 +87,10 @@ class Grid(eqx.Module):
 
     @jax.jit
     def stencils(self, x: Any) -> Stencils:
-        """Lagrange's cubic weights, multiplied over the axes."""
+        """Cubic weights, multiplied over the axes."""
         place = (x - self.start) / self.gap
         first = jnp.floor(place).clip(0, np.array(self.shape) - STENCIL)
-        t = place - first
-        a, b, c, d = t + 1, t, t - 1, t - 2
-        each = jnp.stack([-b * c * d / 6, a * c * d / 2, -a * b * d / 2, a * b * c / 6], -1)
+        each = jnp.stack(_cubic_weights(place - first), -1)
         corners = _lattice((STENCIL,) * len(self.shape))
         strides = np.cumprod([1, *self.shape[:0:-1]])[::-1].astype(np.int32)
         nodes = (first.astype(jnp.int32) * strides).sum(1, jnp.int32)[:, None] + corners @ strides
@@ -100,10 +98,11 @@ class Grid(eqx.Module):
         return Stencils(nodes, functools.reduce(jnp.multiply, weights), self.size)
 
     def errors(self, kernel: Kernel) -> np.ndarray:
-        """For each axis, the variance of the error in interpolating a draw from the kernel."""
-        places, weights = np.array([-1.5, -0.5, 0.5, 1.5, 0]), np.append(MIDWAY, -1)
-        lines = (np.outer(places, step) for step in np.diag(self.gap))
-        return np.array([weights @ np.asarray(kernel(line)) @ weights for line in lines])
+        """For each axis, the largest variance of the error in interpolating the kernel's draws."""
+        places = np.append(np.arange(STENCIL) - 1, PROBED)
+        misses = np.vstack([_cubic_weights(PROBED), -np.eye(len(PROBED))])
+        matrices = (np.asarray(kernel(np.outer(places, step))) for step in np.diag(self.gap))
+        return np.array([(misses.T @ matrix @ misses).diagonal().max() for matrix in matrices])
 
     def toeplitz(self, kernel: Kernel) -> "Toeplitz":
         sides = np.array([scipy.fft.next_fast_len(2 * side - 1, real=True) for side in self.shape])
@@ -125,6 +124,12 @@ class Toeplitz(eqx.Module):
         waves = jnp.fft.rfftn(v.T.reshape(-1, *self.shape), self.sides, axes) * self.spectrum
         whole = jnp.fft.irfftn(waves, self.sides, axes)
         return whole[:, *map(slice, self.shape)].reshape(v.shape[::-1]).T
+
+
+def _cubic_weights(t: Any) -> list[Any]:
+    """Lagrange's, for the nodes at -1, 0, 1 and 2."""
+    a, b, c, d = t + 1, t, t - 1, t - 2
+    return [-b * c * d / 6, a * c * d / 2, -a * b * d / 2, a * b * c / 6]
 
 
 def _lattice(shape: tuple[int, ...]) -> np.ndarray:

@@ -85,8 +85,6 @@ class ConjugateGradients(Solver):
 
 
 class Iterated(Solution):
-    support: Inputs
-    weights: jax.Array
     system: System
     probes: int = eqx.field(static=True)
 

@@ -70,10 +70,11 @@ class KISS(Solver):
         (grid, stencils, root), problem = anchor, self.noisy(problem)
         points, y = grid.points, problem.residual
         if root is None:
-            system = _system(problem, grid, stencils)
+            toeplitz = grid.toeplitz(problem.kernel)
+            system = _system(problem, toeplitz, stencils)
             inner = Iterated(problem.x, system.solve(y), system, PROBES)
             weights = stencils.scatter(inner.weights)
-            return _Large(grid, points, weights, system.product.toeplitz(weights), stencils, inner)
+            return _Large(points, weights, grid, toeplitz(weights), stencils, inner)
         small = _solve_directly(problem.kernel(points), y, problem.noises, grid, stencils, root)
         return error_if(small, ~factor.succeeded(small.upper), TOO_SHARP)
 
@@ -81,7 +82,9 @@ class KISS(Solver):
         grid, stencils, root = anchor
         if root is not None or name != "marginal_likelihood":
             return super().objective(problem, anchor, name)
-        return estimated_evidence(_system(problem, grid, stencils), problem.residual, PROBES)[0]
+        return estimated_evidence(
+            _system(problem, grid.toeplitz(problem.kernel), stencils), problem.residual, PROBES
+        )[0]
 
     def _grid(self, problem: Problem, largest: int) -> Grid | None:
         problem, shape = self.noisy(problem), example_shape(problem.x)
@@ -111,8 +114,6 @@ class OnGrid(Solution):
     """Inside the grid the mean is interpolated, which takes no kernel entries."""
 
     grid: Grid
-    support: jax.Array
-    weights: jax.Array
     node_means: jax.Array
     stencils: Stencils
 
@@ -175,8 +176,8 @@ class _Product(eqx.Module):
         return self.stencils.gather(self.toeplitz(self.stencils.scatter(v)))
 
 
-def _system(problem: Problem, grid: Grid, stencils: Stencils) -> System:
-    product, noises = _Product(stencils, grid.toeplitz(problem.kernel)), problem.noises
+def _system(problem: Problem, toeplitz: Toeplitz, stencils: Stencils) -> System:
+    product, noises = _Product(stencils, toeplitz), problem.noises
     diagonal = Preconditioner(jnp.zeros((len(noises), 1), noises.dtype), noises)
     return System(product, noises, diagonal, TOLERANCE, STEPS)
 
@@ -199,5 +200,5 @@ def _solve_directly(
     volume = jnp.log(noises).sum() - grid.size * jnp.log(noise) + factor.log_determinant(upper)
     weights, evidence = matmul(root.T, solved), gaussian_evidence(fit, volume, y.shape)
     return _Small(
-        grid, grid.points, weights, matmul(prior, weights), stencils, root, upper, evidence
+        grid.points, weights, grid, matmul(prior, weights), stencils, root, upper, evidence
     )

@@ -2,7 +2,7 @@
 
 import functools
 import numbers
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -101,7 +101,7 @@ class Sparse(Solver):
         fit = sums[0] - (sites.shift * belief.mean).sum()
         evidence = gaussian_evidence(fit, sums[1] + belief.log_precision, y.shape)
         belief = error_if(belief, ~jnp.isfinite(belief.log_precision), TOO_SHARP)
-        return Regressed(basis, belief, evidence, self.missed_is_noise)
+        return Regressed.of(basis, belief, evidence, self.missed_is_noise)
 
 
 class VFE(Sparse):
@@ -144,13 +144,9 @@ class Projected(Solution):
     belief: Belief
     evidence: jax.Array
 
-    @property
-    def support(self) -> Inputs:  # type: ignore[override]
-        return self.basis.points
-
-    @property
-    def weights(self) -> jax.Array:  # type: ignore[override]
-        return matmul(self.basis.inverse_root, self.belief.mean)
+    @classmethod
+    def of(cls, basis: Basis, belief: Belief, *others: Any) -> Self:
+        return cls(basis.points, matmul(basis.inverse_root, belief.mean), basis, belief, *others)
 
     @jax.jit
     def explained(self, cross: jax.Array) -> tuple[jax.Array, jax.Array]:
