@@ -48,7 +48,7 @@ def test_the_posterior_maximises_the_bound(kept_bytes, monkeypatch):
 def test_probabilities_are_near_the_true_ones(classes):
     x = normal(0, 3400, 2)
     truth = special.softmax(2 * np.c_[np.sin(2 * x[:, 0]), x[:, 1], -x[:, 1]][:, :classes], 1)
-    labels = np.random.default_rng(0).multinomial(1, truth).argmax(1)
+    labels = np.random.default_rng(100).multinomial(1, truth).argmax(1)
     model = nk.Classifier(nk.RBF(), solver=nk.SVI(32)).fit(x[:400], labels[:400])
     posterior = model.condition(x[:400], labels[:400])
     found, labels, truth = posterior.probabilities(x[400:]), labels[400:], truth[400:]

@@ -12,9 +12,10 @@ import nnkernels as nk
 from nnkernels.layers.activations.arcsine import arcsine
 from nnkernels.limit import jobs
 from tests.architectures import OPENING, RELU1, RandomNetwork, mlp, normal
+from tests.comparisons import everyday
 
 
-@pytest.mark.parametrize("seed", range(30, 34))
+@pytest.mark.parametrize("seed", everyday(range(30, 34), [30, 31]))
 def test_symmetric_and_positive_semidefinite(seed):
     sample = RandomNetwork(seed)
     for kernel in sample.net.kernels(normal(seed, 7, *sample.example)):

@@ -13,9 +13,16 @@ from nnkernels.gp import cholesky, prediction
 from tests.architectures import RELU1, mlp, normal
 
 X, X_TEST = normal(0, 20, 2), normal(1, 7, 2)
-EAGER_AND_JIT = pytest.mark.parametrize("transform", [lambda fn: fn, jax.jit], ids=["eager", "jit"])
-EXACT = pytest.mark.parametrize(
-    "solver", [None, nk.ConjugateGradients(1e-12, rank=4)], ids=["Cholesky", "CG"]
+SOLVERS = [None, nk.ConjugateGradients(1e-12, rank=4)]
+EXACT = pytest.mark.parametrize("solver", SOLVERS, ids=["Cholesky", "CG"])
+EXACT_AND_JIT = pytest.mark.parametrize(
+    ("solver", "transform"),
+    [
+        *((solver, lambda fn: fn) for solver in SOLVERS),
+        (None, jax.jit),
+        pytest.param(SOLVERS[1], jax.jit, marks=pytest.mark.exhaustive),
+    ],
+    ids=["Cholesky", "CG", "Cholesky-jit", "CG-jit"],
 )
 
 
@@ -89,9 +96,8 @@ def test_prior_samples_on_a_grid_too_fine_for_cholesky():
     assert_allclose(np.cov(samples.T), kernel(grid), atol=0.04)
 
 
-@EAGER_AND_JIT
+@EXACT_AND_JIT
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@EXACT
 def test_a_singular_kernel_matrix(transform, dtype, solver):
     gp = nk.GP(nk.NNGP(nk.Dense(), dtype=dtype), 0, solver=solver)
     x, y = np.array([[1], [2]]), np.array([1, 2])
@@ -107,9 +113,8 @@ def test_a_singular_linear_model_is_least_squares_with_its_gradient():
     assert_allclose(ours[1], exact[1], atol=1e-12)
 
 
-@EAGER_AND_JIT
+@EXACT_AND_JIT
 @pytest.mark.parametrize("kernel", [nk.RBF(0.5), nk.NTK(mlp(3))], ids=["RBF", "NTK"])
-@EXACT
 def test_a_repeated_row_counts_as_its_mean_target(kernel, transform, solver):
     y = normal(2, 20)
     repeated_x, repeated_y = np.vstack([X, X[3]]), np.append(y, y[3] + 1)
@@ -121,7 +126,8 @@ def test_a_repeated_row_counts_as_its_mean_target(kernel, transform, solver):
 @pytest.mark.parametrize("kernel", [nk.RBF(0.5), nk.RBF(5.0), nk.NTK(mlp(3))])
 @EXACT
 def test_no_variance_at_noiseless_training_inputs(kernel, solver):
-    posterior = nk.GP(kernel, 0, solver=solver).condition(X, normal(2, 20) * (solver is None))
+    y = np.asarray(kernel(X)) @ normal(2, 20)  # which even a nearly singular kernel can fit
+    posterior = nk.GP(kernel, 0, solver=solver).condition(X, y)
     var, cov = posterior.predict(X).var, posterior.cov(np.vstack([X, X_TEST]))
     assert (var >= 0).all()
     assert var.max() < 1e-10

@@ -15,12 +15,12 @@ def check_random_network(seed):
     assert_close(sample.net.kernels(x1, x2), expected(sample.net, x1, x2))
 
 
-@pytest.mark.parametrize("seed", everyday(range(12), range(8)))
+@pytest.mark.parametrize("seed", everyday(range(12), range(4)))
 def test_random_architectures(seed):
     check_random_network(seed)
 
 
-@pytest.mark.parametrize("seed", everyday([seed for seed in range(12, 28) if seed % 4], range(20)))
+@pytest.mark.parametrize("seed", everyday([seed for seed in range(12, 28) if seed % 4], range(16)))
 def test_random_architectures_in_bands(seed, banded):
     check_random_network(seed)
 

@@ -36,7 +36,7 @@ def model(solver=None, lengthscale=0.6):
     return nk.GP(nk.RBF(lengthscale, 1.3), NOISE, mean=0.3, solver=solver)
 
 
-@pytest.mark.parametrize("name", everyday(SOLVERS, set(SOLVERS) - {"svi", "cg"}))
+@pytest.mark.parametrize("name", everyday(SOLVERS, ["matrix-free", "vfe", "fitc", "kiss"]))
 def test_with_a_large_budget_every_call_is_exact(name):
     def calls(posterior):
         return [
@@ -55,6 +55,7 @@ def test_with_a_large_budget_every_call_is_exact(name):
     assert gap < 1e-4 + 4 * ours.log_marginal_likelihood_stderr()
 
 
+@pytest.mark.exhaustive
 def test_the_stochastic_log_determinant_has_no_bias():
     exact = model().log_marginal_likelihood(X, Y)
     posterior = model(nk.ConjugateGradients(rank=4, probes=10_000)).condition(X, Y)
@@ -62,7 +63,7 @@ def test_the_stochastic_log_determinant_has_no_bias():
     assert abs(posterior.log_marginal_likelihood() - exact) < 4 * stderr < 0.5
 
 
-@pytest.mark.parametrize("name", everyday(SOLVERS, ["matrix-free"]))
+@pytest.mark.parametrize("name", everyday(SOLVERS, ["vfe"]))
 def test_gradients_under_jit(name):
     def slopes(solver):
         def both(lengthscale):
