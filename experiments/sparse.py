@@ -75,7 +75,7 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
         label = f"{name}, by {BUDGETS.get(name, 'inducing points')}"
         nk.plots.points(ax, seconds, rmse, name=label, series=series)
         nk.plots.theory(ax, seconds, rmse, name="", series=series)
-        for run in runs:
+        for run in [] if name == "FITC" else runs:  # it lies on VFE, whose numbers serve both
             place, side = (run["seconds"], run["rmse"]), (5, 4) if series % 2 else (-5, -10)
             ax.annotate(
                 f"{run['budget']:,}",

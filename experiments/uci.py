@@ -115,7 +115,7 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
         top, bottom = panels[column :: len(results)]
         for ax, score in ((top, "rmse"), (bottom, "log_density")):
             values = np.transpose([own[method][score] for method in methods])
-            nk.plots.points(ax, places, *values, name="ours ± standard error")
+            nk.plots.points(ax, places, *values, name="ours ± standard error" if ax is top else "")
             ax.set_xticks(places, methods)
         survey = {
             methods.index(m): v for m, v in summary["published"][name].items() if m in methods
@@ -123,6 +123,7 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
         nk.plots.points(
             top, np.add([*survey], 0.2), *np.transpose([*survey.values()]), name="survey", series=1
         )
+        top.margins(y=0.2)
         nk.plots.label(top, "", "Test RMSE", name.capitalize())
         nk.plots.label(bottom, "", "Test log density")
     nk.plots.save(fig, out / "uci.png")
