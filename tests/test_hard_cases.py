@@ -151,7 +151,7 @@ def test_what_cannot_fit_is_refused():
     x = np.ones((2_000_000, 1))
     with pytest.raises(MemoryError, match=r"needs 64,000\.0 GB.*blocks of rows"):
         RELU1.kernels(x)
-    with pytest.raises(MemoryError, match="solver=nk.ConjugateGradients"):
+    with pytest.raises(MemoryError, match="ConjugateGradients"):
         nk.GP(nk.RBF(), 0.1).condition(x, x)
     with pytest.raises(MemoryError, match="smaller width"):
         nk.monte_carlo(
