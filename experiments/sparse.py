@@ -85,6 +85,7 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
                 ha="left" if series % 2 else "right",
                 fontsize="x-small",
                 color=nk.plots.COLOURS[series],
+                bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.5},
             )
     ax.set_xscale("log")
     ax.margins(x=0.1)

@@ -69,6 +69,20 @@ def row_blocks(x: Inputs, size: int) -> list[Inputs]:
     return [take_rows(x, slice(start, start + size)) for start in range(0, count_rows(x), size)]
 
 
+def varies(columns: np.ndarray, share: float = 1e-14) -> np.ndarray:
+    """Whether each column does, by more than this share of its size: by default, than rounding."""
+    return np.ptp(columns, axis=0) > share * np.abs(columns).max(0)
+
+
+def frozen(values: Any) -> Any:
+    """A hyperparameter as models hold it: a float, or a copy of an array that cannot be written."""
+    if not np.ndim(values):
+        return float(values)
+    array = np.array(values, resolve_dtype())
+    array.flags.writeable = False
+    return array
+
+
 def as_rows(values: Any, name: str) -> Any:
     """A real, finite array with at least one row. Its number type is kept."""
     try:
@@ -147,8 +161,7 @@ def as_training_set(x: Inputs, y: Any) -> tuple[Inputs, jax.Array]:
 def _require_float32_resolves(values: Any, name: str) -> None:
     if isinstance(values, Tracer) or values.dtype.itemsize < 8:
         return
-    extent, size = np.ptp(values, axis=0), np.abs(values).max(0)
-    if ((extent > 1e-14 * size) & (extent < 1e-4 * size)).any():
+    if (varies(values) & ~varies(values, 1e-4)).any():
         raise ValueError(
             f"A column of {name} varies too little beside its size for float32. Subtract its mean, "
             "or turn on JAX's 64-bit mode."
@@ -198,9 +211,7 @@ def as_scale(value: Any, name: str, *, positive: bool = False, vector: bool = Fa
         raise ValueError(f"{wanted}, not {value!r}.")
     good = ((array > 0) if positive else (array >= 0)) & (array < np.inf)
     array = error_if(array, ~good.all(), f"{wanted}." if traced else f"{wanted}, not {value!r}.")
-    if traced:
-        return array
-    return array.astype(resolve_dtype()) if array.ndim else float(array)
+    return array if traced else frozen(array)
 
 
 def require_each_feature(values: Any, name: str, features: int) -> None:
@@ -216,12 +227,15 @@ def as_array(values: Any, name: str, dimensions: Collection[int] = (0, 1)) -> An
     if isinstance(values, Tracer):
         return values
     array = np.asarray(values)
-    if array.dtype.kind not in "fiu" or any_not_finite(array) or not array.size:
-        raise ValueError(f"{name} must hold finite numbers, not {values!r}.")
+    single = max(dimensions) == 0
+    usable = array.dtype.kind in "fiu" and array.size and not any_not_finite(array)
+    if not usable or (single and array.ndim):
+        wanted = "be a finite number" if single else "hold finite numbers"
+        raise ValueError(f"{name} must {wanted}, not {values!r}.")
     if array.ndim not in dimensions:
         counts = " or ".join(map(str, dimensions))
         raise ValueError(f"{name} must have {counts} axes, but its shape is {array.shape}.")
-    return array.astype(resolve_dtype()) if array.ndim else float(array)
+    return frozen(array)
 
 
 def as_momentum(value: Any) -> Any:
@@ -238,12 +252,7 @@ def as_constant(value: Any, name: str, *, positive: bool = True) -> float:
 
 def as_real(value: Any, name: str) -> Any:
     """A finite number of either sign: a float, or an array if traced."""
-    if isinstance(value, Tracer):
-        return value
-    array = np.asarray(value)
-    if array.dtype.kind not in "fiu" or array.ndim or not np.isfinite(array):
-        raise ValueError(f"{name} must be a finite number, not {value!r}.")
-    return float(array)
+    return as_array(value, name, (0,))
 
 
 def as_offset(value: Any, name: str) -> Any:

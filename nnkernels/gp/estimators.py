@@ -9,13 +9,13 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from nnkernels.checks import varies
 from nnkernels.gp.classification import Classifier
 from nnkernels.gp.process import GP
 from nnkernels.gp.solvers.base import Solver
 from nnkernels.gp.solvers.sparse import SVI
 from nnkernels.kernels.base import Kernel
 from nnkernels.kernels.stationary import Matern
-from nnkernels.kernels.tuning import varies
 
 FORMATS: dict[str, Any] = {"dtype": np.float64, "allow_nd": True}
 

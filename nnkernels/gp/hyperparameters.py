@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from nnkernels.checks import frozen
 from nnkernels.kernels.tuning import Glimpse, Tunable
 
 T = TypeVar("T")
@@ -53,8 +54,8 @@ def assign(model: T, new: Mapping[str, Any]) -> T:
 
 
 def plain(new: Mapping[str, Any]) -> dict[str, Any]:
-    """Floats in place of arrays without axes, as the constructors would make them."""
-    return {name: np.array(v) if np.ndim(v) else float(v) for name, v in new.items()}
+    """The values as the constructors would make them."""
+    return {name: frozen(value) for name, value in new.items()}
 
 
 def free_names(model: Tunable, fixed: str | Iterable[str]) -> frozenset[str]:

@@ -14,6 +14,7 @@ from nnkernels.checks import (
     any_not_finite,
     as_array,
     as_pytree,
+    as_real,
     count_rows,
     error_if,
     example_shape,
@@ -67,7 +68,7 @@ class LinearMean(Mean):
 
     def __post_init__(self) -> None:
         self.slopes = as_array(self.slopes, "slopes")
-        self.intercept = as_array(self.intercept, "intercept", (0,))
+        self.intercept = as_real(self.intercept, "intercept")
 
     def __call__(self, x: Inputs) -> jax.Array:
         return matmul(x.reshape(len(x), -1), self._each_slope(x)) + self.intercept
@@ -104,14 +105,18 @@ def as_mean(mean: Any) -> Mean | None:
     return FunctionMean(as_pytree(mean, "mean")) if callable(mean) else ConstantMean(mean)
 
 
-def mean_at(mean: Mean | None, x: Inputs, outputs: int) -> Any:
-    """Values that broadcast to (n, outputs)."""
-    if mean is None:
-        return 0.0
+def checked_mean(mean: Mean, x: Inputs, outputs: int | None = None) -> jax.Array:
+    """Values shaped (n,), (n, 1) or (n, outputs)."""
     values, n = mean(x).astype(resolve_dtype()), count_rows(x)
+    outputs = outputs or math.prod(values.shape[1:])
     if values.shape not in ((n,), (n, 1), (n, outputs)):
         raise ValueError(
             f"For {n} rows and {outputs} outputs, the mean must have shape ({n},) or "
             f"({n}, {outputs}), not {values.shape}."
         )
-    return error_if(values.reshape(n, -1), any_not_finite(values), "The mean is NaN or infinite.")
+    return error_if(values, any_not_finite(values), "The mean is NaN or infinite.")
+
+
+def mean_at(mean: Mean | None, x: Inputs, outputs: int) -> Any:
+    """Values that broadcast to (n, outputs)."""
+    return 0.0 if mean is None else checked_mean(mean, x, outputs).reshape(count_rows(x), -1)

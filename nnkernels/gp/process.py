@@ -1,7 +1,6 @@
 """The Gaussian process prior."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -18,11 +17,12 @@ from nnkernels.checks import (
     as_scale,
     as_training_set,
     count_rows,
+    varies,
 )
 from nnkernels.gp import gaussian
 from nnkernels.gp.fitting.starts import fit
 from nnkernels.gp.fitting.task import Options
-from nnkernels.gp.means import Mean, as_mean, mean_at
+from nnkernels.gp.means import Mean, as_mean, checked_mean, mean_at
 from nnkernels.gp.model import FitResult, Model
 from nnkernels.gp.posterior import Posterior
 from nnkernels.gp.solvers.base import OBJECTIVES, Problem, Solver, held_out_density
@@ -44,7 +44,7 @@ class GP(Model):
     [3.]
     """
 
-    shared = ("noise_var",)
+    shared = amplitudes = ("noise_var",)
     kernel: Kernel
     noise_var: Any
     mean: Mean | None
@@ -83,9 +83,8 @@ class GP(Model):
         gaussian.require_covariance_room(count_rows(x))
         prior = self.kernel(x).astype(resolve_dtype())
         cov = gaussian.semidefinite(prior, prior.diagonal())
-        shape = (len(cov),) if self.mean is None else self.mean(x).shape
-        mean = jnp.zeros((len(cov), 1), cov.dtype) + mean_at(self.mean, x, math.prod(shape[1:]))
-        return gaussian.draw(as_key(key), mean.reshape(shape), cov, count)
+        mean = jnp.zeros(len(cov), cov.dtype) if self.mean is None else checked_mean(self.mean, x)
+        return gaussian.draw(as_key(key), mean, cov, count)
 
     def fit(
         self,
@@ -135,7 +134,7 @@ class GP(Model):
         mean = None if self.mean is None else self.mean.guess(data)
         y = data.y - np.asarray(mean_at(mean, data.x, data.y.shape[1]))
         size = float(np.mean(y**2)) or 1.0
-        variance = float(y.var(0).mean()) if np.ptp(y, axis=0).any() else size
+        variance = float(y.var(0).mean()) if varies(y).any() else size
         pattern = np.asarray(self.noise_var) + (not np.any(self.noise_var))
         noise = pattern / pattern.mean() * variance * data.factor(1e-3, 0.5, 0.1)
         kernel = self.kernel.guess(data._replace(y=y), size)

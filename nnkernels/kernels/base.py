@@ -154,6 +154,7 @@ class KernelProduct(Combined):
 class ScaledKernel(Kernel):
     """factor k(x, x')."""
 
+    amplitudes = ("factor",)
     kernel: Kernel
     factor: Scalar
 

@@ -27,6 +27,7 @@ class SpectralMixture(Formula):
     deviation is 1 / (2π lengthscale).
     """
 
+    amplitudes = ("variances",)
     variances: Any
     frequencies: Any
     lengthscales: Any

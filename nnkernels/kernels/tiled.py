@@ -24,7 +24,7 @@ class TiledKernel(Kernel):
         return matrix
 
     def upper_triangle(self, x: Inputs) -> np.ndarray:
-        return tiles.on_host(self.job(x), x, None, mirrored=False)[0]
+        return tiles.in_numpy(self.job(x), x, None, mirrored=False)[0]
 
     def diag(self, x: Inputs) -> jax.Array:
         x = as_inputs(x, "x")

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import equinox as eqx
 import numpy as np
 
-from nnkernels.checks import Inputs, count_rows, example_shape, take_rows
+from nnkernels.checks import Inputs, count_rows, example_shape, take_rows, varies
 
 GLIMPSED_ROWS = 2048
 OUTLIERS = 0.01  # the share of rows, at each end
@@ -47,15 +47,11 @@ class Tunable(eqx.Module):
 
     untuned: ClassVar[tuple[str, ...]] = ()
     shared: ClassVar[tuple[str, ...]] = ()  # at any depth, all values of a name share one factor
+    amplitudes: ClassVar[tuple[str, ...]] = ("variance",)  # these scale with the targets' square
 
     def signed(self, data: Glimpse) -> Mapping[str, Any]:
         """The fields that may take either sign, each with the size of a notable change in it."""
         return {}
-
-
-def varies(columns: np.ndarray) -> np.ndarray:
-    """Whether each column does, by more than rounding."""
-    return np.ptp(columns, axis=0) > 1e-14 * np.abs(columns).max(0)
 
 
 def spread(columns: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import numpy as np
 
 from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
 from nnkernels.limit.jobs import Job, require_room
+from nnkernels.loops import padded_blocks
 from nnkernels.memory import aligned_empty, size_in_bytes, temporary_bytes
 from nnkernels.progress import CORES, ONE_THREAD, threaded_map, track
 
@@ -24,9 +25,10 @@ class Rows:
         thin = math.ceil(side / THIN)
         self.side = thin if self.count <= thin else side
         self.starts = range(0, self.count, self.side)
+        self.blocks, _ = padded_blocks(self.count, self.side)
 
     def tile(self, start: int) -> Inputs:
-        return take_rows(self.x, np.minimum(np.arange(start, start + self.side), self.count - 1))
+        return take_rows(self.x, self.blocks[start // self.side])
 
     def span(self, start: int) -> slice:
         return slice(start, min(start + self.side, self.count))

@@ -25,10 +25,10 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None) -> Any:
     """The job's results for all pairs. With `x2=None`, one triangle is computed and mirrored."""
     if is_traced(job, x1, x2):
         return traced.pairwise(job, x1, x2, _tile_side(job, SHARED_ENTRIES))
-    return jax.device_put(on_host(job, x1, x2))
+    return jax.device_put(in_numpy(job, x1, x2))
 
 
-def on_host(job: Job, x1: Inputs, x2: Inputs | None, mirrored: bool = True) -> Any:
+def in_numpy(job: Job, x1: Inputs, x2: Inputs | None, mirrored: bool = True) -> Any:
     """`pairwise` for concrete inputs, in new NumPy arrays. Unless `mirrored`, one triangle is 0."""
     # With one entry a pair, the inputs' matrix product is half the work, and it likes larger tiles.
     large = (

@@ -22,7 +22,6 @@ FEW_ROWS = 500  # up to here restarts are cheap, and local maxima common
 LARGEST_FOR_ONE_THREAD = 1000
 RANDOM_STARTS = 4  # that are scored for each search
 DRAWS = 64  # for one guess, before they repeat
-AMPLITUDES = ("variance", "variances", "factor", "noise_var")
 
 
 def fit(model: M, x: Inputs, y: Any, options: Options) -> M:
@@ -80,7 +79,9 @@ def _starts(model: M, task: Task, random: int) -> Iterator[M]:
         found = hyperparameters.values(source)
         return own | {name: found[name] for name in names}
 
-    scales = {name for name in task.free if name.rpartition(".")[2] in AMPLITUDES}
+    scales = task.free & {
+        h.name for h in hyperparameters.find(model) if h.field in h.owner.amplitudes
+    }
     central = model.guess(task.data)
     candidates = [
         taking(central, task.free),

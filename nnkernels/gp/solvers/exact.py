@@ -31,20 +31,21 @@ class Cholesky(Solver):
     """The default: exact to rounding, in n³ / 3 operations and 8 n² bytes."""
 
     def solve(self, problem: Problem, anchor: Any) -> "Factored":
-        kernel, x, y, noise = problem
+        (kernel, x, y, noise), on_host = problem, factor.on_host(problem)
         # A sum or a product holds its parts' matrices while it combines them.
-        lean = factor.on_host(problem) and isinstance(kernel, TiledKernel)
+        lean = on_host and isinstance(kernel, TiledKernel)
         require_room(problem, 1.1 if lean else 3, "Exact inference on")
-        if factor.on_host(problem) and (solution := _in_place(problem)):
+        if on_host and (solution := _in_place(problem)):
             return solution
-        gram = kernel(x)
-        fixed, fixed_noise = jax.lax.stop_gradient((gram, noise))
-        trial = factor.cholesky(fixed, fixed_noise)
-        regular = _is_regular(trial, fixed.diagonal(), fixed_noise, gram.dtype)
-        if not problem.traced and regular:
-            return Factored(x, jnp.asarray(factor.solve(trial, y)), trial, False, False)
+        gram, regular = kernel(x), False
+        if not on_host:
+            fixed, fixed_noise = jax.lax.stop_gradient((gram, noise))
+            trial = factor.cholesky(fixed, fixed_noise)
+            regular = _is_regular(trial, fixed.diagonal(), fixed_noise, gram.dtype)
+            if not problem.traced and regular:
+                return Factored(x, jnp.asarray(factor.solve(trial, y)), trial, False, False)
         require_memory(
-            5 * trial.nbytes,
+            5 * gram.size * y.dtype.itemsize,
             "Under jit or grad, or with a singular kernel matrix, this solve",
             "Use fewer rows, or call it plainly with a larger noise_var.",
         )

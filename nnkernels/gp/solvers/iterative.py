@@ -71,14 +71,7 @@ class ConjugateGradients(Solver):
         return estimated_evidence(self._system(problem, anchor), problem.residual, self.probes)[0]
 
     def _system(self, problem: Problem, anchor: Inputs) -> System:
-        (kernel, x, y, _), basis = problem, inducing.Basis(problem.kernel, anchor)
-        require_memory(
-            3 * len(y) * basis.size * y.dtype.itemsize,
-            f"A preconditioner of rank {basis.size:,} for {len(y):,} rows",
-            "Lower the rank, or use the solver nk.VFE().",
-        )
-        features, missed = in_blocks(lambda block: basis.features(kernel, block), x, anchor)
-        preconditioner = Preconditioner(features, _rest(features, missed, problem.noises))
+        (kernel, x, y, _), preconditioner = problem, low_rank_preconditioner(problem, anchor)
         stored = len(y) ** 2 * y.dtype.itemsize <= self.stored_bytes
         product = _Stored(kernel(x).astype(y.dtype)) if stored else _Recomputed(kernel, x)
         return System(product, problem.noises, preconditioner, self.tolerance, self.steps)
@@ -106,6 +99,17 @@ class Iterated(Solution):
             return (units * self.system.solve(units)).sum(0)
 
         return from_precision(self.weights, in_blocks(diagonal, rows, rows))
+
+
+def low_rank_preconditioner(problem: Problem, points: Inputs) -> Preconditioner:
+    (kernel, x, y, _), basis = problem, inducing.Basis(problem.kernel, points)
+    require_memory(
+        3 * len(y) * basis.size * y.dtype.itemsize,
+        f"A preconditioner of rank {basis.size:,} for {len(y):,} rows",
+        "Lower the rank, or use the solver nk.VFE().",
+    )
+    features, missed = in_blocks(lambda block: basis.features(kernel, block), x, points)
+    return Preconditioner(features, _rest(features, missed, problem.noises))
 
 
 def estimated_evidence(system: System, y: jax.Array, probes: int) -> tuple[jax.Array, jax.Array]:

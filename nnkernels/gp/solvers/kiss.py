@@ -15,10 +15,11 @@ import numpy as np
 from nnkernels.checks import Inputs, as_count, branch, error_if, example_shape
 from nnkernels.gp import cholesky as factor
 from nnkernels.gp.prediction import in_blocks
+from nnkernels.gp.solvers import inducing
 from nnkernels.gp.solvers.base import Problem, Solution, Solver, from_precision, gaussian_evidence
 from nnkernels.gp.solvers.grid import STENCIL, Grid, Stencils, Toeplitz
-from nnkernels.gp.solvers.iterative import Iterated, estimated_evidence
-from nnkernels.gp.solvers.krylov import Preconditioner, System
+from nnkernels.gp.solvers.iterative import Iterated, estimated_evidence, low_rank_preconditioner
+from nnkernels.gp.solvers.krylov import System
 from nnkernels.gp.solvers.sparse import TOO_SHARP
 from nnkernels.memory import require_memory
 from nnkernels.precision import matmul
@@ -27,6 +28,7 @@ FIRST_SIDES = {1: 256, 2: 24, 3: 8}  # by the number of features
 LARGEST_DIRECT, LARGEST_CHOSEN = 4096, 2**21  # nodes
 ERROR_SHARE = 0.01
 TOLERANCE, STEPS, PROBES = 1e-7, 20_000, 8
+RANK, PRECONDITIONER_ENTRIES = 64, 2**22
 
 
 class KISS(Solver):
@@ -45,8 +47,12 @@ class KISS(Solver):
         sides = None if grid is None else np.ravel(grid).tolist()
         self.grid = None if sides is None else tuple(as_count(s, "grid", STENCIL) for s in sides)
 
-    def anchor(self, problem: Problem) -> tuple[Grid, Stencils, jax.Array | None]:
-        """The grid, W and, for a small grid, H with HᵀH = Wᵀ diag(mean noise / noise) W."""
+    def anchor(self, problem: Problem) -> tuple[Grid, Stencils, jax.Array | None, Inputs]:
+        """The grid, W, and one of two things.
+
+        A small grid gets H with HᵀH = Wᵀ diag(mean noise / noise) W, and a large one the pivots of
+        its preconditioner.
+        """
         grid, n = self._grid(problem, LARGEST_CHOSEN), len(problem.residual)
         if grid is None:
             raise ValueError(
@@ -60,18 +66,19 @@ class KISS(Solver):
         )
         stencils = grid.stencils(problem.x)
         if grid.size > LARGEST_DIRECT:
-            return grid, stencils, None
-        return grid, stencils, _root(stencils.gram(problem.noises.mean() / problem.noises))
+            rank = int(np.clip(PRECONDITIONER_ENTRIES // n, 1, RANK))
+            return grid, stencils, None, inducing.choose(problem.kernel, problem.x, rank)
+        return grid, stencils, _root(stencils.gram(problem.noises.mean() / problem.noises)), None
 
     def is_slow_for(self, problem: Problem) -> bool:
         return self.grid is None and self._grid(problem, LARGEST_DIRECT // 2) is None
 
     def solve(self, problem: Problem, anchor: Any) -> "OnGrid":
-        (grid, stencils, root), problem = anchor, self.noisy(problem)
+        (grid, stencils, root, pivots), problem = anchor, self.noisy(problem)
         points, y = grid.points, problem.residual
         if root is None:
             toeplitz = grid.toeplitz(problem.kernel)
-            system = _system(problem, toeplitz, stencils)
+            system = _system(problem, toeplitz, stencils, pivots)
             inner = Iterated(problem.x, system.solve(y), system, PROBES)
             weights = stencils.scatter(inner.weights)
             return _Large(points, weights, grid, toeplitz(weights), stencils, inner)
@@ -79,12 +86,11 @@ class KISS(Solver):
         return error_if(small, ~factor.succeeded(small.upper), TOO_SHARP)
 
     def objective(self, problem: Problem, anchor: Any, name: str) -> jax.Array:
-        grid, stencils, root = anchor
+        grid, stencils, root, pivots = anchor
         if root is not None or name != "marginal_likelihood":
             return super().objective(problem, anchor, name)
-        return estimated_evidence(
-            _system(problem, grid.toeplitz(problem.kernel), stencils), problem.residual, PROBES
-        )[0]
+        system = _system(problem, grid.toeplitz(problem.kernel), stencils, pivots)
+        return estimated_evidence(system, problem.residual, PROBES)[0]
 
     def _grid(self, problem: Problem, largest: int) -> Grid | None:
         problem, shape = self.noisy(problem), example_shape(problem.x)
@@ -176,10 +182,9 @@ class _Product(eqx.Module):
         return self.stencils.gather(self.toeplitz(self.stencils.scatter(v)))
 
 
-def _system(problem: Problem, toeplitz: Toeplitz, stencils: Stencils) -> System:
-    product, noises = _Product(stencils, toeplitz), problem.noises
-    diagonal = Preconditioner(jnp.zeros((len(noises), 1), noises.dtype), noises)
-    return System(product, noises, diagonal, TOLERANCE, STEPS)
+def _system(problem: Problem, toeplitz: Toeplitz, stencils: Stencils, pivots: Inputs) -> System:
+    preconditioner = low_rank_preconditioner(problem, pivots)
+    return System(_Product(stencils, toeplitz), problem.noises, preconditioner, TOLERANCE, STEPS)
 
 
 @jax.jit
