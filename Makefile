@@ -1,7 +1,6 @@
-# Python 3.12 comes first: 3.11 is held to JAX 0.10, which runs convolutional kernels more slowly.
-CANDIDATES := python3.12 $(wildcard $(shell pyenv root 2>/dev/null)/versions/3.12*/bin/python) python3
-PYTHON ?= $(shell for p in $(CANDIDATES); do $$p -c '' 2>/dev/null && echo $$p && break; done)
-GP_PYTHON ?= python3
+PYTHON ?= python3
+# JAX 0.4.30, which `bench-finite` gives to the peer, has no build for a later Python.
+PEER_PYTHON ?= $(firstword $(wildcard $(shell pyenv root 2>/dev/null)/versions/3.12*/bin/python) python3.12)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
@@ -50,12 +49,12 @@ $(VENV)/installed-dev: pyproject.toml | $(BIN)/python
 
 # The peer's empirical and Monte Carlo kernels run only on an old JAX.
 .venv-peer/installed:
-	$(PYTHON) -m venv .venv-peer
+	$(PEER_PYTHON) -m venv .venv-peer
 	.venv-peer/bin/pip install --quiet jax==0.4.30 jaxlib==0.4.30 frozendict 'numpy<2.1' 'scipy<1.14'
 	touch $@
 
-# GPJax needs an older JAX than ours.
+# PyTorch takes gigabytes, which the tests do not need.
 .venv-gp/installed:
-	$(GP_PYTHON) -m venv .venv-gp
-	.venv-gp/bin/pip install --quiet torch==2.13.0 gpytorch==1.16 gpjax==1.0.0
+	$(PYTHON) -m venv .venv-gp
+	.venv-gp/bin/pip install --quiet torch==2.16.0 gpytorch==1.16 gpjax==1.5.0
 	touch $@

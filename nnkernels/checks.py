@@ -3,7 +3,7 @@
 import contextlib
 import numbers
 from collections.abc import Callable, Collection
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,9 +13,8 @@ from jax.core import Tracer
 
 from nnkernels.precision import resolve_dtype
 
-T = TypeVar("T")
-Inputs: TypeAlias = Any  # an array, or a pytree of arrays with a leading example axis
-Scalar: TypeAlias = float | jax.Array
+type Inputs = Any  # an array, or a pytree of arrays with a leading example axis
+type Scalar = float | jax.Array
 
 
 _probe = jax.jit(lambda: 0)  # gives a tracer whenever its caller is being staged
@@ -26,7 +25,7 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves((trees, _probe())))
 
 
-def error_if(value: T, bad: Any, message: str, kind: type[Exception] = ValueError) -> T:
+def error_if[T](value: T, bad: Any, message: str, kind: type[Exception] = ValueError) -> T:
     """Return `value`, or raise if `bad`: now if that is known, else when the code runs."""
     if isinstance(bad, Tracer):
         return eqx.error_if(value, bad, message)
@@ -35,7 +34,7 @@ def error_if(value: T, bad: Any, message: str, kind: type[Exception] = ValueErro
     return value
 
 
-def branch(condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
+def branch[T](condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:
     """`lax.cond`, except that a known condition compiles nothing."""
     if isinstance(condition, Tracer):
         return jax.lax.cond(condition, if_true, if_false)
@@ -51,7 +50,7 @@ def any_not_finite(tree: Any) -> Any:
     return bad
 
 
-def require_finite(result: T) -> T:
+def require_finite[T](result: T) -> T:
     message = "The result overflows its number type. Scale the targets or the kernel down."
     return error_if(result, any_not_finite(result), message, OverflowError)
 

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
+lazy from scipy.special import ndtri
 
-from nnkernels.checks import as_rows
+from nnkernels.checks import as_rows, varies
 
 CONFIDENCE = 0.95
 
@@ -20,13 +21,13 @@ class Moments(NamedTuple):
     spread: Any
 
     @classmethod
-    def like(cls, sample: Any) -> "Moments":
+    def like(cls, sample: Any) -> Moments:
         """Those of no samples yet."""
         zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), sample)
         return cls(np.int32(0), zeros, zeros)
 
     @jax.jit
-    def add(self, sample: Any) -> "Moments":
+    def add(self, sample: Any) -> Moments:
         """Welford's update, on the root, since the squares alone could overflow."""
         seen = self.seen + 1
 
@@ -81,8 +82,6 @@ def fit_rate(widths: ArrayLike, values: ArrayLike, stderr: ArrayLike) -> Rate:
     >>> print(fit_rate([16, 64, 256], [0.4, 0.2, 0.1], [0.02, 0.01, 0.005]))
     -0.50 (-0.55 to -0.45)
     """
-    from scipy.special import ndtri
-
     named = {"widths": widths, "values": values, "stderr": stderr}
     x, y, error = (as_rows(array, name).astype(float) for name, array in named.items())
     if not x.shape == y.shape == error.shape or x.ndim != 1 or len(set(x)) < 2:
@@ -94,3 +93,8 @@ def fit_rate(widths: ArrayLike, values: ArrayLike, stderr: ArrayLike) -> Rate:
     scatter = np.sum((weights * (y - np.polyval(line, x))) ** 2) / max(len(x) - 2, 1)
     margin = ndtri((1 + CONFIDENCE) / 2) * np.sqrt(cov[0, 0] * max(scatter, 1))
     return Rate(float(line[0]), float(line[0] - margin), float(line[0] + margin))
+
+
+def mean_and_scale(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the deviation that standardise each column. A constant one is only centred."""
+    return columns.mean(0), np.where(varies(columns), columns.std(0), 1)

@@ -49,7 +49,7 @@ class Masked(Structured):
         self.extras = Extras(mask)
 
     @classmethod
-    def pad(cls, sequences: Sequence[Any], length: int | None = None) -> "Masked":
+    def pad(cls, sequences: Sequence[Any], length: int | None = None) -> Masked:
         """Sequences of different lengths, padded to the longest or to `length`."""
         return cls(*_stack_padded(sequences, length))
 
@@ -95,7 +95,7 @@ class Graphs(Structured):
     @classmethod
     def pad(
         cls, nodes: Sequence[Any], adjacencies: Sequence[Any], size: int | None = None
-    ) -> "Graphs":
+    ) -> Graphs:
         """Graphs of different sizes, padded to the largest or to `size` nodes."""
         values, mask = _stack_padded(nodes, size)
         for index, (own, adjacency) in enumerate(zip(nodes, adjacencies, strict=True)):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,6 @@ import numpy as np
 
 from nnkernels.checks import count_rows, take_rows
 from nnkernels.progress import track
-
-T = TypeVar("T")
 
 
 def even_size(n: int, largest: int) -> int:
@@ -30,7 +28,7 @@ def padded_blocks(n: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     return np.minimum(rows, n - 1), rows < n
 
 
-def fold(step: Callable[[T, Any], T], state: T, parts: Any, traced: bool, description: str) -> T:
+def fold[T](step: Callable[[T, Any], T], state: T, parts: Any, traced: bool, description: str) -> T:
     """`state` after a step for each row of `parts`. A gradient recomputes the steps in turn."""
     count = count_rows(parts)
     if traced and count > 1:
@@ -41,7 +39,7 @@ def fold(step: Callable[[T, Any], T], state: T, parts: Any, traced: bool, descri
     return state
 
 
-def repeat(
+def repeat[T](
     step: Callable[[T], T],
     state: T,
     unfinished: Callable[[T], Any],

@@ -6,15 +6,13 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
 
 import jax
 import joblib
+lazy from rich.console import Console
+lazy from rich.progress import Progress
 
 from nnkernels.precision import resolve_dtype
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 CORES = joblib.cpu_count()  # respects CPU affinity and container quotas
 QUIET_SECONDS = 2.0
@@ -23,7 +21,7 @@ ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _bar_in_use = threading.Lock()
 
 
-def track(items: Iterable[T], total: int, description: str) -> Generator[T, None, None]:
+def track[T](items: Iterable[T], total: int, description: str) -> Generator[T]:
     """Yield `items`, with a bar on a terminal's stderr if that takes more than a moment."""
     started = time.monotonic()
     remaining = iter(items)
@@ -36,10 +34,7 @@ def track(items: Iterable[T], total: int, description: str) -> Generator[T, None
                 _bar_in_use.release()
 
 
-def _with_bar(items: Iterator[T], done: int, total: int, description: str) -> Iterator[T]:
-    from rich.console import Console
-    from rich.progress import Progress
-
+def _with_bar[T](items: Iterator[T], done: int, total: int, description: str) -> Iterator[T]:
     console = Console(stderr=True)
     hidden = not (console.is_terminal or console.is_jupyter)
     with Progress(console=console, transient=True, redirect_stdout=False, disable=hidden) as bar:
@@ -49,7 +44,9 @@ def _with_bar(items: Iterator[T], done: int, total: int, description: str) -> It
             bar.advance(task)
 
 
-def threaded_map(fn: Callable[[T], R], items: Iterable[T], workers: int = CORES) -> Iterator[R]:
+def threaded_map[T, R](
+    fn: Callable[[T], R], items: Iterable[T], workers: int = CORES
+) -> Iterator[R]:
     """`map` on one thread per core, in order, holding only a few results at a time.
 
     A JAX trace belongs to one thread, so `fn` must not touch traced values.

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -15,7 +15,7 @@ from nnkernels.checks import Inputs
 from nnkernels.precision import matmul
 
 # f(eigenvalues, parameter), entry by entry.
-Function: TypeAlias = Callable[[jax.Array, Any], jax.Array]
+type Function = Callable[[jax.Array, Any], jax.Array]
 
 INDEFINITE = (
     "The kernel is not positive semi-definite on these inputs, by more than rounding explains. "

@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 
 from nnkernels.progress import CORES
 
-Summary: TypeAlias = dict[str, Any]
+type Summary = dict[str, Any]
 
 FILE = "summary.json"
 PACKAGES = ("nnkernels", "jax", "flax", "optax", "numpy", "scipy", "scikit-learn")

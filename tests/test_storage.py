@@ -78,7 +78,12 @@ def assert_same(loaded, original):
     for new, old in zip(loaded, original, strict=True):
         assert jax.tree.structure(new) == jax.tree.structure(old)
         assert all(
-            map(np.all, map(np.equal, *(map(_numbers, jax.tree.leaves(a)) for a in (new, old))))
+            map(
+                np.all,
+                map(
+                    np.equal, *(map(_numbers, jax.tree.leaves(a)) for a in (new, old)), strict=True
+                ),
+            )
         )
 
 

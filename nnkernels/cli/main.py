@@ -5,6 +5,8 @@ from pathlib import Path
 
 from cyclopts import App
 
+lazy from nnkernels.cli import width_limit
+
 app = App(name="nnkernels", help="A laboratory for infinitely wide neural networks.")
 
 
@@ -19,8 +21,6 @@ def compare(*, out: Path = Path("nnkernels-compare"), quick: bool = False) -> No
     quick
         Use less data and narrower networks.
     """
-    from nnkernels.cli import width_limit  # slow to import, which --help need not wait for
-
     width_limit.run(out, quick)
 
 

@@ -94,7 +94,8 @@ def compute(
             name: {"rms": kernel.distance[index], "stderr": kernel.distance_stderr[index]}
             for name, kernel in {"NNGP": sweep.nngp, "NTK": sweep.ntk}.items()
         }
-        squares = np.square(list(map(relative_size, trained - np.array(own_limits), own_limits)))
+        gaps = trained - np.array(own_limits)
+        squares = np.square(list(map(relative_size, gaps, own_limits, strict=True)))
         rms, stderr = root_of_mean(squares.mean(), squares.std(ddof=1) / np.sqrt(members))
         errors["prediction"] = {"rms": rms, "stderr": stderr}
         finite.append({"width": width, **scores(trained.mean(0)), "errors": errors})

@@ -4,7 +4,7 @@ from nnkernels.data.graphs import NodeDataset, cora, mutag
 from nnkernels.data.images import Dataset, cifar10, digits, fashion_mnist, mnist
 from nnkernels.data.preparation import accuracy, balanced, one_hot, standardise_images
 from nnkernels.data.sources import DataUnavailable
-from nnkernels.data.tables import airline, co2, uci
+from nnkernels.data.tables import airline, co2, uci, uci_dkl
 
 __all__ = [
     "DataUnavailable",
@@ -23,4 +23,5 @@ __all__ = [
     "one_hot",
     "standardise_images",
     "uci",
+    "uci_dkl",
 ]

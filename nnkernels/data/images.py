@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+lazy from sklearn.datasets import load_digits
 
 from nnkernels.checks import as_count
 from nnkernels.data.sources import Source
@@ -64,8 +65,6 @@ def digits(n_train: int = 1200, seed: int = 0) -> Dataset:
 
     Alpaydin and Kaynak 1998, Optical Recognition of Handwritten Digits.
     """
-    from sklearn.datasets import load_digits  # slow to import
-
     pixels, labels = load_digits(return_X_y=True)
     order = np.random.default_rng(seed).permutation(len(labels))
     images = (pixels / 16).astype(np.float32).reshape(-1, 8, 8, 1)

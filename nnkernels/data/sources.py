@@ -74,7 +74,7 @@ class Source:
             contents = (
                 gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
             )
-        except (gzip.BadGzipFile, EOFError, zlib.error):
+        except gzip.BadGzipFile, EOFError, zlib.error:
             raise ValueError(damaged) from None
         algorithm, digest = self.checksums[path.name].split(":")
         if hashlib.new(algorithm, contents, usedforsecurity=False).hexdigest() != digest:

@@ -91,7 +91,7 @@ class _CorrectionJob(Job):
     runs: list[_Block]  # each stacks blocks of one kind, for a loop
 
     @classmethod
-    def of(cls, layers: tuple[Layer, ...]) -> "_CorrectionJob":
+    def of(cls, layers: tuple[Layer, ...]) -> _CorrectionJob:
         blocks, before, activation = [], None, None
         for index, layer in enumerate(layers):
             unit_by_unit = isinstance(layer, ActivationLayer) and layer.elementwise

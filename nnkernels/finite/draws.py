@@ -57,7 +57,7 @@ class Draws(eqx.Module):
         job.require_room()
         return tiles.diagonal(job, _numbered(x))
 
-    def _job(self, index: jax.Array, x: Numbered) -> "DrawJob":
+    def _job(self, index: jax.Array, x: Numbered) -> DrawJob:
         key = jax.random.fold_in(self.key, index)
         return DrawJob.draw(self.net, self.width, key, x, self.dtype, self.wanted)
 
@@ -90,7 +90,7 @@ class DrawJob(Job):
     @classmethod
     def draw(
         cls, net: Layer, width: int, key: jax.Array, x: Numbered, dtype: Any, wanted: tuple
-    ) -> "DrawJob":
+    ) -> DrawJob:
         params_key, signs_key, key = jax.random.split(key, 3)
         first = x if find(net, "batchwise") else take_rows(x, slice(1))
         output, params = _model(net, width, dtype).init_with_output(params_key, first[0])
@@ -147,7 +147,7 @@ class DrawJob(Job):
 
     def pair(self, first: Features, second: Features) -> tuple[jax.Array, ...]:
         nngp = matmul(first.outputs, second.outputs.T)
-        shares = map(Factors.gram, first.layers, second.layers)
+        shares = map(Factors.gram, first.layers, second.layers, strict=True)
         ntk = sum((share[..., 0, 0] for share in shares), jnp.zeros_like(nngp))
         return tuple({"nngp": nngp, "ntk": ntk}[name] for name in self.wanted)
 

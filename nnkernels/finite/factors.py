@@ -24,7 +24,7 @@ class Factors(eqx.Module):
     outputs: int = eqx.field(static=True)  # that are kept apart
 
     @classmethod
-    def cheapest(cls, inputs: jax.Array, cotangents: jax.Array, full: bool = False) -> "Factors":
+    def cheapest(cls, inputs: jax.Array, cotangents: jax.Array, full: bool = False) -> Factors:
         """These factors, or the gradient itself if products of that cost less.
 
         Shapes are (n, sets, positions, fan-in) and (n, sets, positions, outputs, units).
@@ -40,7 +40,7 @@ class Factors(eqx.Module):
         return cls.explicit(gradient, full)
 
     @classmethod
-    def explicit(cls, gradient: jax.Array, full: bool = False) -> "Factors":
+    def explicit(cls, gradient: jax.Array, full: bool = False) -> Factors:
         """From the gradient itself, shaped (n, outputs, ...)."""
         rows = gradient.reshape(len(gradient), -1)
         return cls(None, rows, 1, 1, gradient.shape[1] if full else 1)
@@ -50,7 +50,7 @@ class Factors(eqx.Module):
         """In the Gram matrices."""
         return self.sets * (self.positions * self.outputs) ** 2
 
-    def gram(self, other: "Factors") -> jax.Array:
+    def gram(self, other: Factors) -> jax.Array:
         """The gradients' products, shaped (n1, n2, outputs, outputs)."""
         products = self._products(self.cotangents, other.cotangents, self.outputs)
         if self.inputs is not None and other.inputs is not None:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+lazy from scipy.sparse.linalg import LinearOperator, eigsh
 
 from nnkernels.checks import Inputs, require_finite, row_blocks
 from nnkernels.finite.model import Model
@@ -53,8 +54,6 @@ def top_eigenvalues(
     product: Callable, shape: tuple[int, ...], count: int, dtype: Any
 ) -> np.ndarray:
     """The largest, first, of a semi-definite map on arrays of this shape, by Lanczos iteration."""
-    from scipy.sparse.linalg import LinearOperator, eigsh
-
     size = int(np.prod(shape))
     if count > size:
         raise ValueError(f"count is {count}, but the matrix has only {size} eigenvalues.")

@@ -1,7 +1,7 @@
 """Any function of parameters and inputs, in the one form that empirical kernels work on."""
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -12,8 +12,8 @@ from jax.typing import DTypeLike
 from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
 from nnkernels.precision import resolve_dtype
 
-Apply: TypeAlias = Callable[..., Any]
-Selection: TypeAlias = str | Iterable[str] | Callable[[str], bool] | None
+type Apply = Callable[..., Any]
+type Selection = str | Iterable[str] | Callable[[str], bool] | None
 
 NOT_FINITE = (
     "The model's outputs, their gradients or the products of those are NaN or infinite on these "

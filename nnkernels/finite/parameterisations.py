@@ -18,7 +18,7 @@ class Scaling(NamedTuple):
     gain: Any
     adaptive: float = 1
 
-    def faster(self, factor: float) -> "Scaling":
+    def faster(self, factor: float) -> Scaling:
         """The same function, which gradient descent changes `factor` times as fast."""
         speed = math.sqrt(factor)
         return self._replace(start=self.start / speed, gain=self.gain * speed)

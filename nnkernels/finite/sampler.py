@@ -33,7 +33,7 @@ class Costs(NamedTuple):
     sampled: float
 
     @classmethod
-    def of(cls, rows: int, fan_in: int, units: int) -> "Costs":
+    def of(cls, rows: int, fan_in: int, units: int) -> Costs:
         sampled = rows * (fan_in + units) * (RANDOM_NUMBER + 8 * rows) + DECOMPOSITIONS * rows**3
         return cls(fan_in * units * (RANDOM_NUMBER + 4 * rows), sampled + SET_UP)
 

@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
+lazy from matplotlib.figure import Figure
 
 from nnkernels.checks import Inputs, as_count, as_key, as_scale
 from nnkernels.estimates import Moments, Rate, fit_rate, relative_size, root_of_mean
@@ -17,9 +18,7 @@ from nnkernels.layers.base import Layer, as_network
 from nnkernels.layers.evaluation import find
 from nnkernels.limit.results import Kernels
 from nnkernels.progress import track
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from nnkernels import plots
 
 USUAL_DRAWS, MOST_DRAWS = 100, 100_000
 CHECK_EVERY = 16  # draws; fewer would not show their own error
@@ -61,10 +60,8 @@ class WidthSweep:
     nngp: Convergence
     ntk: Convergence
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Both distances against width, beside the slope that theory predicts."""
-        from nnkernels import plots
-
         fig, (ax,) = plots.figure()
         errors = {}
         for name, kernel in {"NNGP": self.nngp, "NTK": self.ntk}.items():

@@ -139,5 +139,5 @@ class TangentJob(ModelJob):
         return gradients(self.model, self.survey.tapped, x.x, directions, self.full) or [nothing]
 
     def pair(self, first: list[Factors], second: list[Factors]) -> Any:
-        total = add_up(list(map(Factors.gram, first, second)))
+        total = add_up(list(map(Factors.gram, first, second, strict=True)))
         return total if self.full else total[..., 0, 0]

@@ -47,7 +47,7 @@ class Use(NamedTuple):
     zeros: jax.Array  # shaped like the result
     bias: int | None = None
 
-    def with_bias(self, bias: View) -> "Use":
+    def with_bias(self, bias: View) -> Use:
         """A bias is the weights of one more, constant input. That saves a Gram matrix."""
         constant = jnp.ones_like(self.tap.inputs[..., :1]) * bias.scale
         inputs = jnp.concatenate([self.tap.inputs, constant], -1)

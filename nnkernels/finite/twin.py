@@ -11,6 +11,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
+lazy import optax
 
 from nnkernels.checks import Inputs, as_inputs
 from nnkernels.finite.parameterisations import Role, Scaling, scalings
@@ -76,8 +77,6 @@ class FiniteNetwork(nn.Module):
         `x` gives the inputs' shape. Gradients are rescaled too, so that Adam's ε keeps its size
         relative to them. Yang et al. 2022, Tensor Programs V, arXiv:2203.03466.
         """
-        import optax
-
         probe, x = Probe(), as_inputs(x, "x")
         jax.eval_shape(lambda: self.init(jax.random.key(0), x, probe))
         factors = {
@@ -110,7 +109,7 @@ class _FlaxScope(Scope):
         *,
         wide: bool | None = None,
         readout: bool = False,
-    ) -> "_Weights":
+    ) -> _Weights:
         name = f"{kind}_{self.counts[kind]}"
         self.counts[kind] += 1
         role = Role(math.prod(fan_in), self.wide if wide is None else wide, readout)

@@ -65,9 +65,9 @@ class Classifier(Model):
         )
         self.classes = None if classes is None else as_count(classes, "classes", 2)
 
-    def condition(self, x: Inputs, y: ArrayLike) -> "ClassPosterior":
+    def condition(self, x: Inputs, y: ArrayLike) -> ClassPosterior:
         """The posterior given labels of shape (n,). This does not run under `jit`."""
-        x, y = self._training_set(x, y)
+        x, y = self.training_set(x, y)
         problem = Problem(self.kernel, x, y.reshape(len(y), -1), 0.0)
         solution = _maximise(self, problem)
         error, var = solution.held_out(problem)
@@ -76,7 +76,7 @@ class Classifier(Model):
 
     def log_marginal_likelihood(self, x: Inputs, y: ArrayLike) -> jax.Array:
         """The variational lower bound on log p(y | x)."""
-        x, y = self._training_set(x, y)
+        x, y = self.training_set(x, y)
         return _maximise(self, Problem(self.kernel, x, y.reshape(len(y), -1), 0.0)).evidence
 
     def fit(
@@ -90,7 +90,7 @@ class Classifier(Model):
         restarts: int | None = None,
         steps: int = 1000,
         seed: int = 0,
-    ) -> "Classifier":
+    ) -> Classifier:
         """A classifier with tuned hyperparameters. The options are those of `GP.fit`."""
         options = Options(
             steps=steps,
@@ -100,7 +100,7 @@ class Classifier(Model):
             restarts=restarts,
             seed=seed,
         )
-        return fit(self, *self._training_set(x, y), options)
+        return fit(self, *self.training_set(x, y), options)
 
     def guess(self, data: Glimpse) -> Self:
         centred = data._replace(y=data.y - data.y.mean(0))
@@ -113,7 +113,7 @@ class Classifier(Model):
     def expected_log_likelihood(self, rows: Any, mean: Any, var: Any) -> Any:
         return softmax.expected_log_likelihood(rows, mean, var)
 
-    def _training_set(self, x: Inputs, y: Any) -> tuple[Inputs, jax.Array]:
+    def training_set(self, x: Inputs, y: Any) -> tuple[Inputs, jax.Array]:
         """The labels as 0 and 1 if there are two classes, and else as one-hot rows."""
         if np.asarray(y).dtype.kind not in "biuf":
             raise ValueError("Labels must be whole numbers from 0. nk.GPClassifier takes any.")

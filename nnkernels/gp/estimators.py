@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nnkernels.checks import varies
+from nnkernels.estimates import mean_and_scale
 from nnkernels.gp.classification import Classifier
 from nnkernels.gp.process import GP
 from nnkernels.gp.solvers.base import Solver
@@ -139,4 +139,4 @@ class GPClassifier(ClassifierMixin, _Estimator):
 
 
 def _moments(columns: np.ndarray, wanted: bool) -> tuple[Any, Any]:
-    return (columns.mean(0), np.where(varies(columns), columns.std(0), 1)) if wanted else (0.0, 1.0)
+    return mean_and_scale(columns) if wanted else (0.0, 1.0)

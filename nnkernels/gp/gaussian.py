@@ -1,14 +1,16 @@
-"""Covariance matrices that rounding may have left slightly indefinite, and samples from them."""
+"""Covariances that rounding may have left slightly indefinite, their samples and densities."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from nnkernels.checks import as_count, error_if
-from nnkernels.gp.cholesky import cholesky, succeeded
+from nnkernels.gp.cholesky import cholesky, log_determinant, succeeded, whiten
 from nnkernels.gp.prediction import NEGATIVE_BY_ROUNDING
+from nnkernels.gp.solvers.base import gaussian_evidence
 from nnkernels.memory import require_memory
 from nnkernels.precision import matmul, resolve_dtype
 from nnkernels.spectrum import INDEFINITE, decompose, square_root
@@ -59,3 +61,21 @@ def draw(key: jax.Array, mean: jax.Array, cov: jax.Array, count: int) -> jax.Arr
         lambda: decompose(cov, cov.dtype).apply(square_root, (), columns),
     )
     return mean + coloured.reshape(noise.shape).swapaxes(0, 1)
+
+
+@jax.custom_jvp
+def log_density(cov: jax.Array, y: jax.Array) -> jax.Array:
+    """log N(y; 0, cov), summed over y's columns. It is NaN unless `cov` is definite."""
+    upper = cholesky(cov)
+    return gaussian_evidence((whiten(upper, y) ** 2).sum(), log_determinant(upper), y.shape)
+
+
+@log_density.defjvp
+def _log_density_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """The slope in cov is (ααᵀ - outputs cov⁻¹) / 2: far cheaper than differentiating Cholesky."""
+    (cov, y), upper = primals, cholesky(primals[0])
+    root = whiten(upper, jnp.eye(len(cov)))
+    weights = matmul(inverse := matmul(root.T, root), y)
+    slope = (matmul(weights, weights.T) - y.shape[1] * inverse) / 2
+    value = gaussian_evidence((y * weights).sum(), log_determinant(upper), y.shape)
+    return value, (slope * tangents[0]).sum() - (weights * tangents[1]).sum()

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,7 +13,6 @@ import numpy as np
 from nnkernels.checks import frozen
 from nnkernels.kernels.tuning import Glimpse, Tunable
 
-T = TypeVar("T")
 REACH = math.log(1e8)  # how far a positive value may move from its start
 
 
@@ -49,7 +48,7 @@ def values(model: Tunable) -> dict[str, Any]:
     return {found.name: found.value for found in find(model)}
 
 
-def assign(model: T, new: Mapping[str, Any]) -> T:
+def assign[T](model: T, new: Mapping[str, Any]) -> T:
     return jax.tree.map_with_path(lambda path, leaf: new.get(_name(path), leaf), model)
 
 
@@ -121,7 +120,7 @@ class Space(eqx.Module):
         return limits
 
 
-def as_arguments(tree: T) -> T:
+def as_arguments[T](tree: T) -> T:
     """With arrays in place of floats, which `eqx.filter_jit` would compile anew for."""
     return jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, float) else leaf, tree)
 

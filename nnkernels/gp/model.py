@@ -6,7 +6,7 @@ from typing import Any, Self
 import equinox as eqx
 import numpy as np
 
-from nnkernels.checks import Inputs
+from nnkernels.checks import Inputs, as_training_set
 from nnkernels.gp import hyperparameters
 from nnkernels.gp.solvers.base import Solver
 from nnkernels.kernels.base import Kernel
@@ -36,7 +36,7 @@ class FitResult(eqx.Module):
     _evaluations: float
 
     @classmethod
-    def of(cls, objective: Any, outcome: int, evaluations: int) -> "FitResult":
+    def of(cls, objective: Any, outcome: int, evaluations: int) -> FitResult:
         return cls(float(objective), float(outcome), float(evaluations))
 
     @property
@@ -80,6 +80,14 @@ class Model(Tunable):
     @abc.abstractmethod
     def observations(self, x: Inputs, y: Any, rows: Any) -> Any:
         """What the likelihood needs of the training rows with these numbers, given as x and y."""
+
+    def training_set(self, x: Inputs, y: Any) -> tuple[Inputs, Any]:
+        """Checked inputs, and targets as the likelihood reads them."""
+        return as_training_set(x, y)
+
+    def for_data(self, x: Inputs, y: Any) -> Self:
+        """The same model, with all the hyperparameters that such data call for."""
+        return self
 
     def is_slow(self, x: Inputs, y: Any) -> bool:
         """Whether its hyperparameters would cost too much to try at a venture."""

@@ -95,11 +95,11 @@ class GP(Model):
         fixed: str | Iterable[str] = (),
         per_feature: bool = False,
         per_layer: bool = False,
-        log_prior: Callable[["GP"], Any] | None = None,
+        log_prior: Callable[[GP], Any] | None = None,
         restarts: int | None = None,
         steps: int = 1000,
         seed: int = 0,
-    ) -> "GP":
+    ) -> GP:
         """A GP with tuned hyperparameters, whose `fit_result` says how the search ended.
 
         Args:
@@ -117,9 +117,13 @@ class GP(Model):
             objective, log_prior, steps, fixed, per_feature, per_layer, restarts, seed
         )
         x, y = as_training_set(x, y)
+        return fit(self.for_data(x, y), x, y, options)
+
+    def for_data(self, x: Inputs, y: Any) -> Self:
         self.problem(x, y)  # refuses a noise or a mean of the wrong shape
-        mean = None if self.mean is None else self.mean.for_data(x, y)
-        return fit(dataclasses.replace(self, mean=mean), x, y, options)
+        return dataclasses.replace(
+            self, mean=None if self.mean is None else self.mean.for_data(x, y)
+        )
 
     def problem(self, x: Inputs, y: jax.Array) -> Problem:
         if np.shape(self.noise_var) not in ((), (len(y),)):

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
 import scipy.special
+lazy from scipy.stats import qmc
 
 from nnkernels.spectrum import square_root
 
@@ -28,8 +29,6 @@ def _rule(outputs: int, count: int) -> tuple[np.ndarray, np.ndarray]:
     if outputs == 1:  # evenly spaced nodes resolve a steep sigmoid better than Gauss's
         nodes = np.linspace(-6, 6, 2 * count + 1)
         return nodes[:, None], scipy.special.softmax(-(nodes**2) / 2)
-    from scipy.stats import qmc
-
     half = scipy.special.ndtri(qmc.Sobol(outputs, seed=0).random(count // 2))
     half /= np.sqrt(np.mean(half**2, 0))
     return np.vstack([half, -half]), np.full(count, 1 / count)

@@ -37,17 +37,17 @@ class Kernel(Tunable):
         """That of `self(x)`, in a NumPy array of its own, which a solver may overwrite."""
         return np.triu(self(x))
 
-    def __add__(self, other: "Kernel") -> "Kernel":
+    def __add__(self, other: Kernel) -> Kernel:
         return KernelSum(self, as_kernel(other))
 
-    def __mul__(self, other: "Kernel | Scalar") -> "Kernel":
+    def __mul__(self, other: Kernel | Scalar) -> Kernel:
         if isinstance(other, Kernel):
             return KernelProduct(self, other)
         return ScaledKernel(self, as_scale(other, "A kernel's factor"))
 
     __rmul__ = __mul__
 
-    def on(self, features: int | Sequence[int]) -> "Kernel":
+    def on(self, features: int | Sequence[int]) -> Kernel:
         """This kernel on some features alone, which are numbered along the inputs' last axis."""
         chosen = tuple(as_count(f, "A feature's number", 0) for f in np.ravel(features).tolist())
         if not chosen:
@@ -64,18 +64,18 @@ class Kernel(Tunable):
         """Whether some hyperparameter multiplies the whole kernel."""
         return hasattr(self, "variance")
 
-    def with_scale(self) -> "Kernel":
+    def with_scale(self) -> Kernel:
         return self if self.has_scale else ScaledKernel(self, 1.0)
 
-    def for_inputs(self, x: Inputs) -> "Kernel":
+    def for_inputs(self, x: Inputs) -> Kernel:
         """The same function, with all the hyperparameters that inputs like `x` call for."""
         return self.map_parts(lambda part: part.for_inputs(x))
 
-    def per_feature(self, x: Inputs) -> "Kernel":
+    def per_feature(self, x: Inputs) -> Kernel:
         """The same function, with a length-scale for each feature of `x`."""
         return InputScaled(self, np.ones(example_shape(x)[-1]))
 
-    def per_layer(self) -> "Kernel":
+    def per_layer(self) -> Kernel:
         """The same function, in which no two layers of a network hold the same hyperparameter."""
         return self.map_parts(lambda part: part.per_layer())
 
@@ -86,7 +86,7 @@ class Kernel(Tunable):
         unit = eqx.tree_at(lambda kernel: kernel.variance, self, 1.0)
         return eqx.tree_at(lambda kernel: kernel.variance, self, variance / size(unit, data.x))
 
-    def map_parts(self, fn: Callable[["Kernel"], "Kernel"]) -> Self:
+    def map_parts(self, fn: Callable[[Kernel], Any]) -> Self:
         """This kernel, with `fn` applied to each kernel that it is directly made from."""
 
         def is_part(node: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+lazy from scipy.interpolate import CubicSpline
 
 from nnkernels.spectrum import square_root
 
@@ -57,8 +58,6 @@ def _table(nu: float) -> np.ndarray:
     k(r) is the mean of exp(-r² / 2u) over u ~ Gamma(ν, rate ν). The trapezoidal rule in log u
     converges geometrically, and does not overflow where Kᵥ would.
     """
-    from scipy.interpolate import CubicSpline
-
     step = min(0.25, 0.5 / math.sqrt(nu))
     t = np.arange(-480, (math.log1p(50 / nu) + 10 * step * (nu > 1)) / step + 20) * step
     weights = np.exp(nu * (t - np.expm1(t)))

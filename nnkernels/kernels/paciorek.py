@@ -7,6 +7,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+lazy from sklearn.cluster import KMeans
 
 from nnkernels.checks import Inputs, as_count, as_inputs, as_pytree, count_rows
 from nnkernels.kernels.base import Kernel
@@ -36,8 +37,6 @@ class Paciorek(Formula):
     @classmethod
     def from_data(cls, base: Stationary, x: Inputs, knots: int = 6) -> Self:
         """With a stretch that `fit` learns, at `knots` places spread over `x`. It starts at 1."""
-        from sklearn.cluster import KMeans
-
         x = as_inputs(x, "x")
         data = Glimpse.of(x, np.zeros(count_rows(x)))
         rows = np.unique(data.features / data.spread, axis=0)

@@ -24,7 +24,7 @@ class Glimpse(NamedTuple):
     draws: Iterator[float] | None = None
 
     @classmethod
-    def of(cls, x: Inputs, y: Any) -> "Glimpse":
+    def of(cls, x: Inputs, y: Any) -> Glimpse:
         n = count_rows(x)
         rows = np.sort(np.random.default_rng(0).choice(n, min(n, GLIMPSED_ROWS), replace=False))
         return cls(take_rows(x, rows), np.asarray(y, float).reshape(n, -1)[rows])

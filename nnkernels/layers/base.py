@@ -1,7 +1,7 @@
 """The base class of layers, with the calls that a network offers."""
 
 import abc
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -16,9 +16,7 @@ from nnkernels.layers.signal import Signal
 from nnkernels.limit.results import LayerKernels
 from nnkernels.limit.steps import Steps
 from nnkernels.precision import resolve_dtype
-
-if TYPE_CHECKING:
-    from nnkernels.finite.twin import FiniteNetwork
+lazy from nnkernels.finite.twin import FiniteNetwork
 
 
 class Layer(eqx.Module):
@@ -42,15 +40,15 @@ class Layer(eqx.Module):
     def has_weights(self) -> bool:
         return False
 
-    def flattened(self) -> tuple["Layer", ...]:
+    def flattened(self) -> tuple[Layer, ...]:
         """The layers that run one after another here, nested Sequentials opened."""
         return (self,)
 
-    def followed_by(self, layer: "Layer") -> "Layer | None":
+    def followed_by(self, layer: Layer) -> Layer | None:
         """One layer in place of this and the next, if they have a rule only together."""
         return None
 
-    def following(self, layer: "Layer") -> "Layer | None":
+    def following(self, layer: Layer) -> Layer | None:
         """One layer in place of the previous and this, if they have a rule only together."""
         return None
 
@@ -99,7 +97,7 @@ class Layer(eqx.Module):
         dtype: DTypeLike | None = None,
         parameterisation: str = "ntk",
         base_width: int | None = None,
-    ) -> "FiniteNetwork":
+    ) -> FiniteNetwork:
         """This network as a Flax module whose layers have `width_factor * width` units.
 
         The last affine layer has `outputs` units, or is as wide as the others if that is None.
@@ -107,8 +105,6 @@ class Layer(eqx.Module):
         With `parameterisation="mup"`, features move at every width. The model equals the usual one
         at `base_width`. SGD needs no more; for Adam, use `model.adaptive(optax.adam(rate), x)`.
         """
-        from nnkernels.finite.twin import FiniteNetwork  # Flax is slow to import
-
         outputs = None if outputs is None else as_count(outputs, "outputs")
         # Floats in place of arrays keep the module hashable, which `jit` needs.
         net = jax.tree.map(

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -34,9 +34,7 @@ from nnkernels.limit.sampling import AveragedJob
 from nnkernels.limit.steps import Shape, Snapshot, Step, Steps
 from nnkernels.memory import require_memory
 from nnkernels.precision import resolve_dtype
-
-if TYPE_CHECKING:
-    from nnkernels.layers.base import Layer
+lazy from nnkernels.layers.base import Layer
 
 
 class Covariances(eqx.Module):
@@ -50,7 +48,7 @@ class Covariances(eqx.Module):
     signal: Signal = eqx.field(static=True)
 
 
-def find(net: "Layer | Steps", trait: str) -> list[Any]:
+def find(net: Layer | Steps, trait: str) -> list[Any]:
     """The layers or rules, at any depth, whose class has this trait."""
 
     def has_trait(node: Any) -> bool:
@@ -59,7 +57,7 @@ def find(net: "Layer | Steps", trait: str) -> list[Any]:
     return list(filter(has_trait, jax.tree.leaves(net, is_leaf=has_trait)))
 
 
-def fused(layers: Sequence["Layer"]) -> list[tuple[int, "Layer"]]:
+def fused(layers: Sequence[Layer]) -> list[tuple[int, Layer]]:
     """Numbered layers, with neighbours that have a rule only together made into one."""
     result: list[tuple[int, Layer]] = []
     for index, layer in enumerate(layers):
@@ -70,9 +68,7 @@ def fused(layers: Sequence["Layer"]) -> list[tuple[int, "Layer"]]:
     return result
 
 
-def chain(
-    layers: Sequence["Layer"], signal: Signal, snapshots: bool = False
-) -> tuple[Steps, Signal]:
+def chain(layers: Sequence[Layer], signal: Signal, snapshots: bool = False) -> tuple[Steps, Signal]:
     """The rule of `layers` in a row. An error names the layer that it comes from."""
     steps: list[Step] = []
     for count, (index, layer) in enumerate(fused(layers)):
@@ -84,7 +80,7 @@ def chain(
     return tuple(steps), signal
 
 
-def input_signal(net: "Layer", x: Inputs, other: Inputs | None = None) -> Signal:
+def input_signal(net: Layer, x: Inputs, other: Inputs | None = None) -> Signal:
     """The signal of `x`. Any token ids in it, and in `other`, are checked."""
     values, extras = unpack(x)
     vocabulary = min((embed.vocabulary for embed in find(net, "reads_tokens")), default=0)
@@ -107,7 +103,7 @@ def input_signal(net: "Layer", x: Inputs, other: Inputs | None = None) -> Signal
 
 
 def network_job(
-    net: "Layer",
+    net: Layer,
     signal: Signal,
     wanted: tuple[str, ...],
     dtype: DTypeLike | None,
@@ -154,13 +150,13 @@ def require_flat(shape: Shape, purpose: str) -> None:
         )
 
 
-def kernels(net: "Layer", x1: Inputs, x2: Inputs | None, dtype: DTypeLike | None) -> Any:
+def kernels(net: Layer, x1: Inputs, x2: Inputs | None, dtype: DTypeLike | None) -> Any:
     x1, x2 = as_input_pair(x1, x2)
     job, _ = network_job(net, input_signal(net, x1, x2), Kernels._fields, dtype, with_errors=True)
     return _named(tiles.pairwise(job, x1, x2))
 
 
-def batch_kernels(net: "Layer", x: Inputs, dtype: DTypeLike | None) -> Any:
+def batch_kernels(net: Layer, x: Inputs, dtype: DTypeLike | None) -> Any:
     x = as_inputs(x, "x")
     signal = replace(input_signal(net, x), examples=count_rows(x))
     job, _ = network_job(net, signal, Kernels._fields, dtype, with_errors=True)
@@ -183,7 +179,7 @@ def _named(results: Sequence[jax.Array]) -> Kernels | MonteCarloKernels:
 
 
 def layer_kernels(
-    net: "Layer", x1: Inputs, x2: Inputs | None, dtype: DTypeLike | None
+    net: Layer, x1: Inputs, x2: Inputs | None, dtype: DTypeLike | None
 ) -> LayerKernels:
     x1, x2 = as_input_pair(x1, x2)
     layers = [layer for _, layer in fused(net.flattened())]
@@ -195,9 +191,7 @@ def layer_kernels(
     return LayerKernels(nngp, ntk, names, tuple(layer.has_weights for layer in layers))
 
 
-def covariances(
-    net: "Layer", x1: Inputs, x2: Inputs | None, dtype: DTypeLike | None
-) -> Covariances:
+def covariances(net: Layer, x1: Inputs, x2: Inputs | None, dtype: DTypeLike | None) -> Covariances:
     x1, x2 = as_input_pair(x1, x2)
     job, output = _exact_job(net, input_signal(net, x1, x2), dtype)
     nngp, ntk = tiles.pairwise(job, x1, x2)
@@ -207,7 +201,7 @@ def covariances(
 
 
 @jax.jit
-def propagate(net: "Layer", start: Covariances) -> Covariances:
+def propagate(net: Layer, start: Covariances) -> Covariances:
     """Untiled, since the caller already holds arrays of the size that the work needs."""
     if find(net, "marks_own_input"):
         raise ArchitectureError(
@@ -216,14 +210,14 @@ def propagate(net: "Layer", start: Covariances) -> Covariances:
     job, output = _exact_job(net, start.signal, start.nngp.dtype)
     layout = Layout(start.signal.shape, all_pairs=True)
     owns = [Tile((own[:, None],) * 2, layout) for own in (start.own1, start.own2)]
-    statistics = map(job.statistics, owns, start.extras)
+    statistics = map(job.statistics, owns, start.extras, strict=True)
     nngp, ntk = job.cross(Tile((start.nngp, start.ntk), layout), *statistics)
-    own1, own2 = (kernels[0] for kernels in map(job.paired, owns, start.extras))
+    own1, own2 = (kernels[0] for kernels in map(job.paired, owns, start.extras, strict=True))
     end = Covariances(nngp, ntk, own1, own2, start.extras, output)
     return error_if(end, any_not_finite(end), OVERFLOW)
 
 
-def _exact_job(net: "Layer", signal: Signal, dtype: DTypeLike | None) -> tuple[NetworkJob, Signal]:
+def _exact_job(net: Layer, signal: Signal, dtype: DTypeLike | None) -> tuple[NetworkJob, Signal]:
     job, output = network_job(net, signal, Kernels._fields, dtype)
     if isinstance(job, AveragedJob):
         raise ArchitectureError("Covariances cannot carry the errors of layers that are sampled.")

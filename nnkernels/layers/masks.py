@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -15,7 +15,7 @@ from nnkernels.limit.covariances import Tile
 from nnkernels.limit.steps import Local, Steps
 from nnkernels.limit.windows import Slide
 
-MaskMap: TypeAlias = Callable[[jax.Array], jax.Array]  # hashable, on arrays shaped (n, *spatial)
+type MaskMap = Callable[[jax.Array], jax.Array]  # hashable, on arrays shaped (n, *spatial)
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class WindowMask:
     slides: tuple[Slide, ...]
 
     @classmethod
-    def of(cls, slides: tuple[Slide, ...]) -> "WindowMask | None":
+    def of(cls, slides: tuple[Slide, ...]) -> WindowMask | None:
         """None if the mask stays as it is."""
         return None if all(s.stride == 1 and s.outputs == s.size for s in slides) else cls(slides)
 

@@ -71,7 +71,7 @@ class Slice(Layer):
         index += [slice(None)] * (len(shape) - len(index))
         try:
             selection = Selection.of([np.arange(n)[i] for n, i in zip(shape, index, strict=True)])
-        except (IndexError, ValueError):
+        except IndexError, ValueError:
             raise ArchitectureError(misfit) from None
         if not all(selection.indices):
             raise ArchitectureError(misfit)
@@ -174,7 +174,7 @@ class Contract(LinearMap):
     """
 
     spec: str = eqx.field(static=True)
-    tensor: "_Constant" = eqx.field(static=True)
+    tensor: _Constant = eqx.field(static=True)
 
     def __init__(self, spec: str, tensor: Any):
         if not re.fullmatch(r"[a-zA-Z]*,[a-zA-Z]+->[a-zA-Z]*", spec.replace(" ", "")):

@@ -60,7 +60,7 @@ class Signal:
     vocabulary: int = 0
     learning_rate: float = 1
 
-    def after_weights(self, channels: float) -> "Signal":
+    def after_weights(self, channels: float) -> Signal:
         """The output of fresh weights."""
         return replace(
             self,
@@ -73,7 +73,7 @@ class Signal:
             vocabulary=0,
         )
 
-    def mixed(self, shape: Shape, mask_map: MaskMap | None = None) -> "Signal":
+    def mixed(self, shape: Shape, mask_map: MaskMap | None = None) -> Signal:
         """The output of a linear map of the positions. `mask_map` moves the mask, if it moves."""
         mask = self.mask if shape else None
         if mask is not None and mask_map is not None:

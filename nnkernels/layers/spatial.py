@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from nnkernels.layers.signal import ArchitectureError
 from nnkernels.limit.steps import Gather, Shape, Steps
 from nnkernels.limit.windows import Slide, take_or_zero
 
-Padding: TypeAlias = str | int | Sequence[int | tuple[int, int]]
+type Padding = str | int | Sequence[int | tuple[int, int]]
 NAMED_PADDINGS = ("SAME", "VALID", "CIRCULAR")
 
 
@@ -26,7 +26,7 @@ class Window:
     padding: str | tuple[tuple[int, ...], ...]
 
     @classmethod
-    def of(cls, size: Sequence[int], strides: int | Sequence[int], padding: Padding) -> "Window":
+    def of(cls, size: Sequence[int], strides: int | Sequence[int], padding: Padding) -> Window:
         if not isinstance(size, Sequence) or not size:
             raise ValueError(f"window needs a size for each spatial axis, like (3, 3), not {size}.")
         size = tuple(as_count(extent, "window") for extent in size)
@@ -66,7 +66,7 @@ class Window:
             )
         return slides
 
-    def transposed(self, shape: Shape) -> tuple["Selection", tuple[Slide, ...], "Selection"]:
+    def transposed(self, shape: Shape) -> tuple[Selection, tuple[Slide, ...], Selection]:
         """The input spread out, the slides over that, and the input position behind each output."""
         replace(self, padding="SAME").slides(shape)  # checks the number of axes
         spread, slides, sources = [], [], []
@@ -100,7 +100,7 @@ class Selection:
     shape: Shape
 
     @classmethod
-    def of(cls, indices: Sequence[Any]) -> "Selection":
+    def of(cls, indices: Sequence[Any]) -> Selection:
         """From an array of indices for each axis. A single index drops its axis."""
         chosen = tuple(tuple(np.ravel(index).tolist()) for index in indices)
         return cls(chosen, tuple(np.size(index) for index in indices if np.ndim(index)))

@@ -29,10 +29,10 @@ class Tile(NamedTuple):
     def examples(self) -> tuple[int, ...]:
         return self.kernels[0].shape[:2]
 
-    def map(self, fn: Callable[[jax.Array], jax.Array], layout: Layout) -> "Tile":
+    def map(self, fn: Callable[[jax.Array], jax.Array], layout: Layout) -> Tile:
         return Tile(tuple(map(fn, self.kernels)), layout)
 
-    def at(self, layout: Layout) -> "Tile":
+    def at(self, layout: Layout) -> Tile:
         return self.map(lambda kernel: self.layout.extract(kernel, layout), layout)
 
 

@@ -54,7 +54,7 @@ class Layout:
         pairs = [axes for axes in map(self.axes, range(len(self.shape))) if len(axes) == 2]
         return jnp.expand_dims(values, [axes[1 - side] for axes in pairs])
 
-    def extract(self, array: jax.Array, target: "Layout") -> jax.Array:
+    def extract(self, array: jax.Array, target: Layout) -> jax.Array:
         """The part of an array that `target` holds. Pairs that this layout omits count as 0."""
         if target.all_pairs and not self.all_pairs:
             return target.spread(array, 0) * target.same_position()
@@ -83,7 +83,7 @@ class Layout:
         sizes = np.repeat(shape, 2 if self.all_pairs else 1).astype(int)
         return array.reshape(*array.shape[:EXAMPLE_AXES], *sizes)
 
-    def after(self, slides: tuple[Slide, ...]) -> "Layout":
+    def after(self, slides: tuple[Slide, ...]) -> Layout:
         """The layout of what a window with these slides gives."""
         stride = slides[0].stride
         band = self.band and Band(self.band.offset // stride, self.band.period // stride)

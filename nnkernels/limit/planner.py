@@ -6,7 +6,6 @@ one layout.
 """
 
 import math
-from typing import TypeAlias
 
 import equinox as eqx
 
@@ -37,7 +36,7 @@ class Stage(eqx.Module):
     """The base class of stages."""
 
 
-Plan: TypeAlias = tuple[Stage, ...]
+type Plan = tuple[Stage, ...]
 
 
 class Whole(Stage):

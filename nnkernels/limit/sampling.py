@@ -5,7 +5,7 @@ changes along a tangent whose covariance is the input's NTK.
 """
 
 import abc
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -19,7 +19,7 @@ from nnkernels.limit.network_job import NetworkJob
 from nnkernels.precision import matmul, resolve_dtype
 from nnkernels.spectrum import decompose, square_root
 
-Arrays: TypeAlias = tuple[jax.Array, ...]
+type Arrays = tuple[jax.Array, ...]
 REPLICATES = 8
 
 

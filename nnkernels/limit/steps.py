@@ -5,7 +5,7 @@ position q of another. Steps are plain data: `planner` arranges them and `execut
 """
 
 from collections.abc import Iterator
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import equinox as eqx
 import jax
@@ -13,14 +13,14 @@ import jax
 from nnkernels.checks import Scalar
 from nnkernels.limit.windows import Slide
 
-Shape: TypeAlias = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 
 class Step(eqx.Module):
     """The base class of steps."""
 
 
-Steps: TypeAlias = tuple[Step, ...]
+type Steps = tuple[Step, ...]
 
 
 class Affine(Step):

@@ -51,7 +51,7 @@ def known_class(name: str) -> Any:
     for module, names in INNER_CLASSES.items():
         if name in names:
             return getattr(importlib.import_module(f"nnkernels.{module}"), name)
-    found = getattr(nnkernels, name) if name in nnkernels.__all__ else None  # type: ignore[attr-defined]
+    found = getattr(nnkernels, name) if name in nnkernels.__all__ else None
     kinds = (getattr(nnkernels, kind) for kind in PUBLIC_KINDS)
     allowed = isinstance(found, type) and (
         name in ESTIMATORS or any(issubclass(found, k) for k in kinds)

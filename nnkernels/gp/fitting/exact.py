@@ -41,7 +41,7 @@ class ExactObjective:
         self.rows, self.real = padded_blocks(n, side)
         self.blocks = [jax.device_put(take_rows(task.x, rows)) for rows in self.rows]
 
-    def anchored(self, gp: Any) -> "ExactObjective":
+    def anchored(self, gp: Any) -> ExactObjective:
         return self
 
     def score(self, values: dict[str, Any]) -> float:

@@ -115,7 +115,7 @@ class _SolverObjective(NamedTuple):
     task: Task
     anchor: Any = None
 
-    def anchored(self, gp: Any) -> "_SolverObjective":
+    def anchored(self, gp: Any) -> _SolverObjective:
         return self._replace(anchor=gp.solver.anchor(gp.problem(self.task.x, self.task.y)))
 
     def score(self, values: dict[str, Any]) -> float:

@@ -1,8 +1,6 @@
 """Maximises the variational bound by mini-batches.
 
 The belief about the inducing values takes natural-gradient steps, and all else takes Adam's.
-What is carried from step to step is the data's share of that belief, so that a change of the kernel
-does not spoil it. Adam, Chang, Khan and Solin 2021, arXiv:2111.03412.
 """
 
 import dataclasses
@@ -21,11 +19,9 @@ from nnkernels.gp.fitting.task import Task
 from nnkernels.gp.hyperparameters import Space, as_arguments
 from nnkernels.gp.means import mean_at
 from nnkernels.gp.model import CONVERGED, OUT_OF_STEPS, FitResult
-from nnkernels.gp.solvers.inducing import Basis
-from nnkernels.gp.solvers.sparse import SVI, Sites
-from nnkernels.gp.variational import blend, local_terms
+from nnkernels.gp.solvers.sparse import SVI
+from nnkernels.gp.variational import Running
 from nnkernels.kernels.base import Kernel
-from nnkernels.precision import matmul
 from nnkernels.progress import track
 
 SCORED_ROWS = 1024
@@ -42,9 +38,7 @@ ADAM = optax.scale_by_adam(b1=0.8, b2=0.99)
 class State(NamedTuple):
     position: tuple[jax.Array, jax.Array | None]  # of the hyperparameters, and of the points
     adam: Any
-    basis: Basis
-    level: Any  # the prior mean at the basis's points
-    sites: Sites
+    running: Running
 
 
 class Search:
@@ -64,14 +58,9 @@ class Search:
         moves = count_rows(points) < len(y) and _has_input_slopes(model.kernel, points)
         reach = POINT_RATE * self.task.data.x.std(0) if moves else None
         position = jnp.zeros(space.size), jnp.zeros(points.shape) if moves else None
-        sites = Sites.none(count_rows(points), y.size // len(y))
-        state = State(
-            position,
-            ADAM.init(position),
-            Basis(model.kernel, points),
-            _level(model, points, sites),
-            sites,
-        )
+        outputs = y.size // len(y)
+        running = Running.start(model.kernel, points, mean_at(model.mean, points, outputs), outputs)
+        state = State(position, ADAM.init(position), running)
         constants = space, as_arguments(model), points, reach, self.task.options.log_prior
 
         size, rng = min(len(y), solver.batch_size), self.task.rng
@@ -111,7 +100,7 @@ def _has_input_slopes(kernel: Kernel, points: Inputs) -> bool:
         return False
     try:
         jax.eval_shape(jax.grad(lambda z: kernel(z).sum()), points[:2])
-    except (TypeError, ValueError):  # integers, or a kernel in NumPy
+    except TypeError, ValueError:  # integers, or a kernel in NumPy
         return False
     return True
 
@@ -132,33 +121,15 @@ def _step(
 
     def bound(position: Any) -> tuple[jax.Array, Any]:
         model = hyperparameters.assign(template, space.at(position[0]))
-        basis = Basis(model.kernel, points if reach is None else points + reach * position[1])
-        old = _carried(state, model, basis)
-        belief = old.belief()
-        features, missed = basis.features(model.kernel, x)
-        mean, var = belief.at(features)
-        seen = model.observations(x, y, rows)
-        values, *own = local_terms(model.expected_log_likelihood, seen, mean, var + missed)
-        prior = 0 if log_prior is None else log_prior(model)
-        sites = Sites.of(features, *(term * n / len(y) for term in own))
-        learned = basis, _level(model, basis.points, old), blend(old, sites, rates[1])
-        return values.mean() + (prior - belief.divergence()) / n, learned
+        moved = points if reach is None else points + reach * position[1]
+        inducing = moved, lambda z: mean_at(model.mean, z, y.size // len(y))
+        seen = x, model.observations(x, y, rows)
+        value, learned = state.running.step(model, inducing, seen, n, rates[1])
+        return value + (0 if log_prior is None else log_prior(model) / n), learned
 
     (value, learned), slope = jax.value_and_grad(bound, has_aux=True)(state.position)
     direction, adam = ADAM.update(slope, state.adam)
     adam = jax.tree.map(lambda new: new * (rates[0] > 0), adam)  # the warm-up's slopes are wild
     t, offsets = jax.tree.map(lambda p, d: p + rates[0] * d, state.position, direction)
     position = t.clip(-space.limits, space.limits), offsets
-    return State(position, adam, *learned), value
-
-
-def _carried(state: State, model: Any, basis: Basis) -> Sites:
-    """The sites so far, as they stand under a new mean, kernel and basis."""
-    (precision, shift), old = state.sites, state.basis
-    rise = matmul(old.inverse_root.T, _level(model, old.points, state.sites) - state.level)
-    sites = Sites(precision, shift - matmul(precision, rise))
-    return sites.through(old.change_to(basis, model.kernel))
-
-
-def _level(model: Any, points: Inputs, sites: Sites) -> jax.Array:
-    return jnp.zeros_like(sites.shift) + mean_at(model.mean, points, sites.shift.shape[1])
+    return State(position, adam, learned), value

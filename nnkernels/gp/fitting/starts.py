@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import warnings
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -16,15 +16,15 @@ from nnkernels.gp.model import Model, NotConverged
 from nnkernels.gp.solvers.sparse import SVI
 from nnkernels.kernels.tuning import Glimpse
 from nnkernels.progress import track
+lazy from nnkernels.gp.fitting import lbfgs, minibatch
 
-M = TypeVar("M", bound=Model)
 FEW_ROWS = 500  # up to here restarts are cheap, and local maxima common
 LARGEST_FOR_ONE_THREAD = 1000
 RANDOM_STARTS = 4  # that are scored for each search
 DRAWS = 64  # for one guess, before they repeat
 
 
-def fit(model: M, x: Inputs, y: Any, options: Options) -> M:
+def fit[M: Model](model: M, x: Inputs, y: Any, options: Options) -> M:
     """`best_of`, with a warning if that did not converge."""
     fitted = best_of(model, x, y, options)
     assert fitted.fit_result is not None
@@ -33,7 +33,7 @@ def fit(model: M, x: Inputs, y: Any, options: Options) -> M:
     return fitted
 
 
-def best_of(model: M, x: Inputs, y: Any, options: Options) -> M:
+def best_of[M: Model](model: M, x: Inputs, y: Any, options: Options) -> M:
     if is_traced(model, x, y):
         raise TypeError("fit compiles its own objective, and cannot run under jit, grad or vmap.")
     as_count(options.steps, "steps")
@@ -46,11 +46,7 @@ def best_of(model: M, x: Inputs, y: Any, options: Options) -> M:
     rng = np.random.default_rng(as_count(options.seed, "seed", 0))
     free = hyperparameters.free_names(model, options.fixed)
     task = Task(x, y, options, free, Glimpse.of(x, y), rng)
-    if by_batches:  # both optimisers are slow to import
-        from nnkernels.gp.fitting.minibatch import Search
-    else:
-        from nnkernels.gp.fitting.lbfgs import Search  # type: ignore[assignment]
-    search = Search(model, task)
+    search = minibatch.Search(model, task) if by_batches else lbfgs.Search(model, task)
     starts = list(_starts(model, task, RANDOM_STARTS * (as_count(restarts, "restarts", 0) + 1)))
     scored, failures = [], []
     for start in track(starts, len(starts), "Starting values"):
@@ -71,7 +67,7 @@ def blas_threads_for(rows: int) -> Any:
     return threadpool_limits(1 if rows <= LARGEST_FOR_ONE_THREAD else None, "blas")
 
 
-def _starts(model: M, task: Task, random: int) -> Iterator[M]:
+def _starts[M: Model](model: M, task: Task, random: int) -> Iterator[M]:
     """A guess, the model at that guess's scale, the model itself, and random guesses."""
     own = hyperparameters.values(model)
 

@@ -30,7 +30,7 @@ TOO_LARGE = (
 class Cholesky(Solver):
     """The default: exact to rounding, in n³ / 3 operations and 8 n² bytes."""
 
-    def solve(self, problem: Problem, anchor: Any) -> "Factored":
+    def solve(self, problem: Problem, anchor: Any) -> Factored:
         (kernel, x, y, noise), on_host = problem, factor.on_host(problem)
         # A sum or a product holds its parts' matrices while it combines them.
         lean = on_host and isinstance(kernel, TiledKernel)

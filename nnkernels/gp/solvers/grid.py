@@ -68,7 +68,7 @@ class Grid(eqx.Module):
     shape: tuple[int, ...] = eqx.field(static=True)
 
     @classmethod
-    def around(cls, x: Any, shape: tuple[int, ...]) -> "Grid":
+    def around(cls, x: Any, shape: tuple[int, ...]) -> Grid:
         x = jax.lax.stop_gradient(x) if is_traced(x) else np.asarray(x)
         low, high = (edge.astype(resolve_dtype()) for edge in (x.min(0), x.max(0)))
         return cls(low, jnp.where(high > low, high - low, 1) / (np.array(shape) - 3), shape)
@@ -104,7 +104,7 @@ class Grid(eqx.Module):
         matrices = (np.asarray(kernel(np.outer(places, step))) for step in np.diag(self.gap))
         return np.array([(misses.T @ matrix @ misses).diagonal().max() for matrix in matrices])
 
-    def toeplitz(self, kernel: Kernel) -> "Toeplitz":
+    def toeplitz(self, kernel: Kernel) -> Toeplitz:
         sides = np.array([scipy.fft.next_fast_len(2 * side - 1, real=True) for side in self.shape])
         lags = (_lattice(tuple(sides)) + sides // 2) % sides - sides // 2
         values = kernel(lags * self.gap, 0 * self.gap[None]).reshape(sides)

@@ -118,7 +118,7 @@ class Basis(eqx.Module):
         """φ(x), and the variance at x that it misses."""
         return _features(kernel(x, self.points), kernel.diag(x), self.inverse_root)
 
-    def change_to(self, other: "Basis", kernel: Kernel) -> jax.Array:
+    def change_to(self, other: Basis, kernel: Kernel) -> jax.Array:
         """T with φ T ≈ the other's features under its `kernel`, interpolated from our points."""
         return matmul(
             self.inverse_root.T, matmul(kernel(self.points, other.points), other.inverse_root)

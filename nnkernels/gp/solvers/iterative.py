@@ -58,7 +58,7 @@ class ConjugateGradients(Solver):
     def anchor(self, problem: Problem) -> Inputs:
         return inducing.choose(problem.kernel, problem.x, self.rank)
 
-    def solve(self, problem: Problem, anchor: Inputs) -> "Iterated":
+    def solve(self, problem: Problem, anchor: Inputs) -> Iterated:
         system, y, noises = self._system(problem, anchor), problem.residual, problem.noises
         # Copies of a row with no noise must agree, or there is no solution to converge to.
         negligible = noises.min() < system.preconditioner.rest.min() * _least_rest(y.dtype)

@@ -73,7 +73,7 @@ class KISS(Solver):
     def is_slow_for(self, problem: Problem) -> bool:
         return self.grid is None and self._grid(problem, LARGEST_DIRECT // 2) is None
 
-    def solve(self, problem: Problem, anchor: Any) -> "OnGrid":
+    def solve(self, problem: Problem, anchor: Any) -> OnGrid:
         (grid, stencils, root, pivots), problem = anchor, self.noisy(problem)
         points, y = grid.points, problem.residual
         if root is None:

@@ -27,20 +27,20 @@ class Sites(NamedTuple):
     shift: jax.Array
 
     @classmethod
-    def none(cls, features: int, outputs: int) -> "Sites":
+    def none(cls, features: int, outputs: int) -> Sites:
         return cls(jnp.zeros((features, features)), jnp.zeros((features, outputs)))
 
     @classmethod
-    def of(cls, features: jax.Array, precision: jax.Array, shift: jax.Array) -> "Sites":
+    def of(cls, features: jax.Array, precision: jax.Array, shift: jax.Array) -> Sites:
         """From each row's terms for its own latent value."""
         return cls(matmul(features.T * precision, features), matmul(features.T, shift))
 
-    def through(self, change: jax.Array) -> "Sites":
+    def through(self, change: jax.Array) -> Sites:
         """For the features that are these times `change`."""
         return Sites(matmul(change.T, matmul(self.precision, change)), matmul(change.T, self.shift))
 
     @jax.jit
-    def belief(self) -> "Belief":
+    def belief(self) -> Belief:
         upper = factor.cholesky(self.precision, 1.0)
         root = factor.whiten(upper, jnp.eye(len(upper))).T
         return Belief(factor.solve(upper, self.shift), root, factor.log_determinant(upper))
@@ -89,7 +89,7 @@ class Sparse(Solver):
     def anchor(self, problem: Problem) -> Inputs:
         return self.inducing_points(problem.kernel, problem.x)
 
-    def solve(self, problem: Problem, anchor: Inputs) -> "Regressed":
+    def solve(self, problem: Problem, anchor: Inputs) -> Regressed:
         problem, basis = self.noisy(problem), Basis(problem.kernel, anchor)
         kernel, x, y, _ = problem
         sites, sums = basis.total(

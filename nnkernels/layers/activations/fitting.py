@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 import scipy.linalg
@@ -12,7 +11,7 @@ import scipy.special
 
 from nnkernels.layers.activations.mixture import Mixture
 
-Sampler: TypeAlias = Callable[[np.ndarray], np.ndarray]  # x -> the stack of φ(x) and φ'(x)
+type Sampler = Callable[[np.ndarray], np.ndarray]  # x -> the stack of φ(x) and φ'(x)
 
 MOST_TERMS = 28
 PATIENCE = 5  # terms that may pass without halving the error

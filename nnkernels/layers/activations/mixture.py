@@ -33,7 +33,7 @@ class Mixture:
     error: float
     max_variance: float = math.inf
 
-    def statistics(self, var: jax.Array) -> "_Own":
+    def statistics(self, var: jax.Array) -> _Own:
         if sum(map(abs, self.steps + self.kinks)) > CANCELLING:
             var = var.astype(resolve_dtype())
         blurs, steps, kinks = (np.array(v, var.dtype) for v in (self.blurs, self.steps, self.kinks))
@@ -44,7 +44,7 @@ class Mixture:
         powers = _powers(std, steps, kinks) if var.ndim == 1 and self.blurs else None
         return _Own(var, mean + self.polynomial[0] + self.polynomial[2] * var, slope, bend, powers)
 
-    def dual(self, cov: jax.Array, first: "_Own", second: "_Own") -> Pair:
+    def dual(self, cov: jax.Array, first: _Own, second: _Own) -> Pair:
         c, line, curve = cov.astype(first.var.dtype), self.polynomial[1], 2 * self.polynomial[2]
         if first.powers is None or second.powers is None:
             product, slope = self._by_pairs(c, first.var, second.var)
@@ -64,7 +64,7 @@ class Mixture:
         product += first.mean * second.mean + c * (linear + 0.5 * c * square)
         return product.astype(cov.dtype), (slope + linear + c * square).astype(cov.dtype)
 
-    def _by_powers(self, c: jax.Array, t: jax.Array, one: "_Powers", two: "_Powers") -> Pair:
+    def _by_powers(self, c: jax.Array, t: jax.Array, one: _Powers, two: _Powers) -> Pair:
         """The same sums by the arcsine's Taylor series, in which the two inputs separate."""
         j = np.arange(ORDERS)
 

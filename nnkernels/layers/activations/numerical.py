@@ -15,6 +15,7 @@ from nnkernels.layers.activations.base import ActivationLayer, Pair, clipped, wi
 from nnkernels.layers.activations.mixture import Mixture
 from nnkernels.layers.activations.series import Series, expand
 from nnkernels.layers.signal import ArchitectureError
+lazy from nnkernels.layers.activations.fitting import fit
 
 Function = Callable[[jax.Array], jax.Array]
 SAMPLED_POINTS = 4096  # `fn` always gets this many, so that it is compiled once
@@ -115,8 +116,6 @@ class DualActivation(ActivationLayer):
 @functools.lru_cache(maxsize=128)
 def _resolve(fn: Function, tolerance: float) -> tuple[Mixture | Series, bool]:
     """The form that resolves `fn`, and whether `fn` is odd."""
-    from nnkernels.layers.activations.fitting import fit  # SciPy's optimisers are slow to import
-
     # The fit's matrices are so small that BLAS threads only get in each other's way.
     with jax.enable_x64(True), jax.core.eval_context(), threadpool_limits(1):
         sample = _sampler(fn)

@@ -1,0 +1,1 @@
+"""What infinite networks are compared with, and the comparison."""
