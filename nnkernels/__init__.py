@@ -9,6 +9,9 @@ lazy from . import data as data
 lazy from . import metrics as metrics
 lazy from . import plots as plots
 lazy from . import summaries as summaries
+lazy from .baselines.comparison import methods as methods
+lazy from .baselines.comparison.protocol import compare as compare
+lazy from .baselines.comparison.report import Comparison as Comparison
 lazy from .baselines.deep_training import train_deep_kernel as train_deep_kernel
 lazy from .baselines.mlp import MLP as MLP
 lazy from .baselines.processes.modules import AttentiveProcess as AttentiveProcess
@@ -20,6 +23,7 @@ lazy from .baselines.processes.tasks import DataTasks as DataTasks
 lazy from .baselines.processes.tasks import PriorTasks as PriorTasks
 lazy from .baselines.processes.tasks import Tasks as Tasks
 lazy from .baselines.processes.training import train_neural_process as train_neural_process
+lazy from .baselines.retrieval import Datastore as Datastore
 lazy from .dynamics.cross_entropy import CrossEntropyDescent as CrossEntropyDescent
 lazy from .dynamics.gradient_descent import GradientDescent as GradientDescent
 lazy from .dynamics.gradient_flow import GradientFlow as GradientFlow

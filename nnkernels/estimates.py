@@ -27,7 +27,7 @@ class Moments(NamedTuple):
         return cls(np.int32(0), zeros, zeros)
 
     @jax.jit
-    def add(self, sample: Any) -> Moments:
+    def add(self, sample: Any) -> "Moments":
         """Welford's update, on the root, since the squares alone could overflow."""
         seen = self.seen + 1
 

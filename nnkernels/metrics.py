@@ -91,11 +91,18 @@ def _levels(y: Any, mean: Any, var: Any) -> np.ndarray:
     return 2 * ndtr(np.abs(_scores(y, mean, var)[0])) - 1
 
 
-def _classified(labels: Any, probabilities: Any) -> tuple[np.ndarray, np.ndarray]:
-    p = as_rows(probabilities, "probabilities")
-    if p.ndim != 2 or len(p) != len(labels) or p.min() < 0 or np.abs(p.sum(1) - 1).max() > 1e-4:
+def as_class_probabilities(values: ArrayLike, rows: int, classes: int | None = None) -> np.ndarray:
+    p = as_rows(values, "probabilities")
+    fits = p.ndim == 2 and p.shape == (rows, classes or p.shape[1])
+    if not fits or p.min() < 0 or np.abs(p.sum(1) - 1).max() > 1e-4:
+        cure = "" if classes else " For a regression, pass the variance too."
         raise ValueError(
-            f"Probabilities must have shape ({len(labels)}, classes), with rows that sum to 1. For "
-            "a regression, pass the variance too."
+            f"Probabilities must have shape ({rows}, {classes or 'classes'}), with rows that sum "
+            f"to 1.{cure}"
         )
+    return p
+
+
+def _classified(labels: Any, probabilities: Any) -> tuple[np.ndarray, np.ndarray]:
+    p = as_class_probabilities(probabilities, len(labels))
     return as_labels(labels, p.shape[1]), p

@@ -18,20 +18,20 @@ from jax.typing import ArrayLike
 from nnkernels import metrics
 from nnkernels.baselines.deep_objectives import DeepObjective, ExactLikelihood, VariationalBound
 from nnkernels.baselines.loop import Training, annealed, descend
-from nnkernels.baselines.rows import hold_out
+from nnkernels.baselines.rows import HELD_OUT, hold_out
 from nnkernels.checks import Inputs, as_count, as_key, take_rows
 from nnkernels.gp import hyperparameters
 from nnkernels.gp.classification import Classifier
 from nnkernels.gp.hyperparameters import Space, as_arguments, plain
 from nnkernels.gp.model import CONVERGED, OUT_OF_STEPS, FitResult, NotConverged
-from nnkernels.gp.process import GP
+from nnkernels.gp.process import GP, USUAL_NOISE_SHARE
 from nnkernels.gp.solvers.exact import Cholesky
 from nnkernels.gp.solvers.sparse import SVI
 from nnkernels.kernels.deep import DeepKernel
 from nnkernels.kernels.tuning import Glimpse
 from nnkernels.memory import require_memory
 
-NETWORK_RATE, HYPERPARAMETER_RATE, WEIGHT_DECAY = 2e-3, 2e-2, 1e-2
+NETWORK_RATE, HYPERPARAMETER_RATE, WEIGHT_DECAY = 1e-3, 2e-2, 1.0
 SCORING_ROWS = 2048  # of the training rows, that a held-out score is conditioned on
 STILL_GAINING = 0.05  # for each entry of y, over the last quarter of the steps
 
@@ -45,7 +45,7 @@ def train_deep_kernel[M: (GP, Classifier)](
     steps: int = 2000,
     batch_size: int | None = None,
     optimizer: optax.GradientTransformation | None = None,
-    held_out: float = 0.15,
+    held_out: float = HELD_OUT,
     fixed: str | Iterable[str] = (),
     guess: bool = True,
     watch: Callable[[int, M], None] | None = None,
@@ -118,6 +118,9 @@ def _started(
     free = hyperparameters.free_names(model, fixed)
     if guess:
         guessed = model.guess(data).hyperparameters
+        # New features explain nothing. With too little noise, the network would scatter them until
+        # the kernel is white noise too, and there no gradient leads back.
+        guessed["noise_var"] = guessed.get("noise_var", 0) / USUAL_NOISE_SHARE
         model = hyperparameters.assign(model, {name: guessed[name] for name in free})
     if isinstance(model, GP) and not np.all(model.noise_var):
         raise ValueError("Deep kernel learning needs a noise_var above 0 in every row.")
@@ -193,8 +196,10 @@ def _result(run: Training, entries: int) -> FitResult:
 
 @functools.cache  # the same object spares a compilation
 def _default_optimizer(steps: int) -> optax.GradientTransformation:
+    """The length-scale makes up for any size of the features, so the weight decay can be strong."""
+    adam = optax.adamw(annealed(NETWORK_RATE, steps), b2=0.99, weight_decay=WEIGHT_DECAY)
     parts = {
-        "network": optax.adamw(annealed(NETWORK_RATE, steps), weight_decay=WEIGHT_DECAY),
+        "network": optax.chain(optax.clip_by_global_norm(1.0), adam),
         "hyperparameters": optax.adam(annealed(HYPERPARAMETER_RATE, steps)),
     }
     return optax.partition(parts, {name: name for name in parts})

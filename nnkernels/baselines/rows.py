@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkernels.checks import as_constant
 
-MOST_HELD = 5000
+HELD_OUT, MOST_HELD = 0.15, 5000
 
 
 def distinct_rows(key: jax.Array, n: int, count: int) -> jax.Array:

@@ -152,6 +152,10 @@ class ClassPosterior(Posterior):
 
 
 class _Classified(Projected):
+    def precisions(self, features: Any, missed: Any, y: Any, noise: Any) -> jax.Array:
+        mean, var = self.belief.at(features)
+        return local_terms(softmax.expected_log_likelihood, y, mean, var + missed)[1]
+
     def held_out(self, problem: Problem) -> tuple[jax.Array, jax.Array]:
         """With each row's own term taken out of its logits."""
 

@@ -8,12 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnkernels.checks import Inputs, as_inputs_like, as_key, count_rows, require_finite
+from nnkernels.checks import Inputs, as_count, as_inputs_like, as_key, count_rows, require_finite
 from nnkernels.gp import gaussian
 from nnkernels.gp.means import mean_at
-from nnkernels.gp.prediction import Prediction, for_each_output, in_blocks, nonnegative, trusted
+from nnkernels.gp.prediction import (
+    Prediction,
+    WeightedRows,
+    for_each_output,
+    in_blocks,
+    nonnegative,
+    trusted,
+)
 from nnkernels.gp.solvers.base import Problem, Solution
 from nnkernels.kernels.base import Kernel
+from nnkernels.memory import require_memory
 from nnkernels.precision import matmul
 
 
@@ -64,6 +72,22 @@ class Posterior(eqx.Module):
         mean, cov = self._joint(x_test)
         return gaussian.draw(as_key(key), trusted(mean, self.solution.rounded_away), cov, count)
 
+    def weights(self, x_test: Inputs) -> jax.Array:
+        """W, shaped (m, n), with mean(x_test) = m(x_test) + W (y - m(X)). Some are negative."""
+        x_test, n = self._checked(x_test), len(self.y)
+        require_memory(16 * n * count_rows(x_test), "These weights", "top_rows takes any number.")
+        return in_blocks(self._weights, x_test, self._widest)
+
+    def top_rows(self, x_test: Inputs, count: int = 10) -> WeightedRows:
+        """For each test input, the `count` training rows whose `weights` are largest in size."""
+        count = min(as_count(count, "count"), len(self.y))
+
+        def at(block: Inputs) -> WeightedRows:
+            rows = jax.lax.top_k(abs(weights := self._weights(block)), count)[1]
+            return WeightedRows(rows, jnp.take_along_axis(weights, rows, 1))
+
+        return in_blocks(at, self._checked(x_test), self._widest)
+
     def leave_one_out(self, *, noise: bool = False) -> Prediction:
         """Like `predict`, at each training row given all the others, in closed form."""
         error, var = require_finite(self.solution.held_out(self.problem))
@@ -87,6 +111,14 @@ class Posterior(eqx.Module):
         if self.prior.mean is not None:
             mean += mean_at(self.prior.mean, x, mean.shape[1])
         return mean.reshape(-1, *self.y.shape[1:])
+
+    def _weights(self, x: Inputs) -> jax.Array:
+        weights = self.solution.smoother(self.problem, x, self.kernel(x, self.solution.support))
+        return trusted(weights.T, self.solution.rounded_away)
+
+    @property
+    def _widest(self) -> Inputs:
+        return max(self.x, self.solution.support, key=count_rows)
 
     def _prediction(self, mean: jax.Array, var: jax.Array) -> Prediction:
         return Prediction(mean, for_each_output(var, self.y), self.solution.rounded_away)

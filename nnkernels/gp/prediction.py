@@ -1,7 +1,7 @@
 """Predictive means and variances."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -35,6 +35,13 @@ class Prediction(eqx.Module):
 
     def __iter__(self) -> Iterator[jax.Array]:
         return iter((self.mean, self.var))
+
+
+class WeightedRows(NamedTuple):
+    """For each query, the numbers of the rows that carry its prediction, the weightiest first."""
+
+    rows: Any
+    weights: Any
 
 
 def trusted(mean: jax.Array, rounded_away: Any) -> jax.Array:

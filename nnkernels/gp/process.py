@@ -31,6 +31,8 @@ from nnkernels.kernels.base import Kernel, as_kernel
 from nnkernels.kernels.tuning import Glimpse
 from nnkernels.precision import resolve_dtype
 
+USUAL_NOISE_SHARE = 0.1  # of the targets' variance
+
 
 class GP(Model):
     """y = f(x) + ε, where f has `mean` and covariance `kernel`, and ε has variance `noise_var`.
@@ -140,7 +142,7 @@ class GP(Model):
         size = float(np.mean(y**2)) or 1.0
         variance = float(y.var(0).mean()) if varies(y).any() else size
         pattern = np.asarray(self.noise_var) + (not np.any(self.noise_var))
-        noise = pattern / pattern.mean() * variance * data.factor(1e-3, 0.5, 0.1)
+        noise = pattern / pattern.mean() * variance * data.factor(1e-3, 0.5, USUAL_NOISE_SHARE)
         kernel = self.kernel.guess(data._replace(y=y), size)
         return dataclasses.replace(self, kernel=kernel, noise_var=noise, mean=mean)
 

@@ -201,7 +201,7 @@ def covariances(net: Layer, x1: Inputs, x2: Inputs | None, dtype: DTypeLike | No
 
 
 @jax.jit
-def propagate(net: Layer, start: Covariances) -> Covariances:
+def propagate(net: "Layer", start: Covariances) -> Covariances:
     """Untiled, since the caller already holds arrays of the size that the work needs."""
     if find(net, "marks_own_input"):
         raise ArchitectureError(

@@ -174,7 +174,7 @@ class Contract(LinearMap):
     """
 
     spec: str = eqx.field(static=True)
-    tensor: _Constant = eqx.field(static=True)
+    tensor: "_Constant" = eqx.field(static=True)
 
     def __init__(self, spec: str, tensor: Any):
         if not re.fullmatch(r"[a-zA-Z]*,[a-zA-Z]+->[a-zA-Z]*", spec.replace(" ", "")):

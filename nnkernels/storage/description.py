@@ -10,8 +10,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+lazy import flax.linen as nn
 
 import nnkernels
+lazy from nnkernels.finite.twin import FiniteNetwork
 
 # The classes that are not public, by their modules. Names and fields belong to the file format.
 INNER_CLASSES = {
@@ -34,7 +36,10 @@ PUBLIC_KINDS = (
     "FitResult",
     "Masked",
     "Graphs",
+    "NeuralProcess",
+    "Datastore",
 )
+UNKNOWN = "The file holds a {!r}, which this nnkernels does not know."
 ESTIMATORS = ("GPRegressor", "GPClassifier")
 FUNCTIONS = {
     f"{module.__name__}.{name}": getattr(module, name)
@@ -57,6 +62,15 @@ def known_class(name: str) -> Any:
         name in ESTIMATORS or any(issubclass(found, k) for k in kinds)
     )
     return found if allowed else None
+
+
+def known_module(name: str) -> Any:
+    """The Flax module of this name, ours or Flax's own, or None."""
+    if name == "FiniteNetwork":
+        return FiniteNetwork
+    source, _, own = name.rpartition(".")
+    found = getattr({"": nnkernels, "flax": nn}.get(source), own, None)
+    return found if isinstance(found, type) and issubclass(found, nn.Module) else None
 
 
 class Writer:
@@ -103,6 +117,11 @@ class Writer:
         kind = type(value)
         if known_class(kind.__name__) is kind:
             return {"object": self.describe((kind.__name__, _fields(value)))}
+        if hasattr(kind, "init_with_output"):  # asking Flax would import it
+            names = {name: known_module(name) for name in (kind.__name__, f"flax.{kind.__name__}")}
+            for name, own in {**names, **self.custom}.items():
+                if own is kind:
+                    return {"module": self.describe((name, name in self.custom, _settings(value)))}
         for name, own in {**FUNCTIONS, **self.custom}.items():
             if own is value or (isinstance(value, types.MethodType) and own == value):
                 return {"function" if name in FUNCTIONS else "custom": name}
@@ -139,9 +158,16 @@ class Reader:
             "function": FUNCTIONS.__getitem__,
             "custom": self._custom,
             "object": lambda parts: _instance(known_class(parts[0]), *parts),
+            "module": lambda parts: self._module(*parts),
             "custom_object": lambda parts: _instance(self._custom(parts[0]), *parts),
         }
         return builders[kind](self.build(contents))
+
+    def _module(self, name: str, is_custom: bool, settings: dict[str, Any]) -> Any:
+        kind = self._custom(name) if is_custom else known_module(name)
+        if kind is None:
+            raise ValueError(UNKNOWN.format(name))
+        return kind(**settings)
 
     def _custom(self, name: str) -> Any:
         if name not in self.custom:
@@ -157,10 +183,20 @@ def _fields(value: Any) -> dict[str, Any]:
     return value._asdict() if hasattr(value, "_asdict") else dict(vars(value))
 
 
+def _settings(module: Any) -> dict[str, Any]:
+    """A Flax module's arguments, but for default functions, which have no name to go by."""
+    return {
+        field.name: value
+        for field in dataclasses.fields(module)
+        if field.init and field.name != "parent"
+        if not (callable(value := getattr(module, field.name)) and value is field.default)
+    }
+
+
 def _instance(kind: Any, name: str, fields: dict[str, Any]) -> Any:
     """Constructors take other arguments than the fields, so they are not called."""
     if kind is None:
-        raise ValueError(f"The file holds a {name!r}, which this nnkernels does not know.")
+        raise ValueError(UNKNOWN.format(name))
     if issubclass(kind, tuple):
         return kind(**fields)
     if dataclasses.is_dataclass(kind) and set(fields) != {f.name for f in dataclasses.fields(kind)}:

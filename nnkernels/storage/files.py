@@ -18,7 +18,7 @@ DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, json.JSONDecodeErr
 
 
 def save(model: Any, path: str | Path, *, custom: Mapping[str, Any] | None = None) -> None:
-    """Write a network, kernel, GP, classifier, posterior or estimator, or a list or dict of them.
+    """Write a network, kernel, GP, posterior, estimator or baseline, or a list or dict of them.
 
     The file is written whole or not at all. It holds no code, so give each function or class of
     your own a name in `custom`, and give `load` the same.

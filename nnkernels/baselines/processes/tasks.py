@@ -11,12 +11,23 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from nnkernels.baselines.rows import distinct_rows
-from nnkernels.checks import as_array, as_count, as_pytree, as_scale, as_training_set, error_if
+from nnkernels.checks import (
+    as_array,
+    as_count,
+    as_key,
+    as_pytree,
+    as_scale,
+    as_training_set,
+    error_if,
+    example_shape,
+)
+from nnkernels.estimates import mean_and_scale
 from nnkernels.gp.solvers.base import held_out_density
 from nnkernels.kernels.base import Kernel, as_kernel
 from nnkernels.precision import matmul
 
 MOST_POINTS = 2048
+PAIRS_AT_A_TIME = 2**20  # of points, over all tasks
 
 
 class TaskBatch(NamedTuple):
@@ -53,8 +64,17 @@ class Tasks(eqx.Module):
     def function(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         """One task's x and y, shaped (points, features) and (points, outputs), in JAX."""
 
+    def x_moments(self, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the scale that standardise each feature, given a sample of points."""
+        return mean_and_scale(sample)
+
     def __call__(self, key: jax.Array, count: int) -> TaskBatch:
-        return TaskBatch(*jax.vmap(self._one)(jax.random.split(key, as_count(count, "count"))))
+        return TaskBatch(*self.each(self._one, key, count))
+
+    def each(self, fn: Callable[[jax.Array], Any], key: jax.Array, count: int) -> Any:
+        """`fn` of each task's own key, in bounded memory."""
+        keys = jax.random.split(as_key(key), as_count(count, "count"))
+        return jax.lax.map(fn, keys, batch_size=max(1, PAIRS_AT_A_TIME // self.points**2))
 
     def _one(self, key: jax.Array) -> tuple[jax.Array, ...]:
         first, second = jax.random.uniform(jax.random.fold_in(key, 1), (2,))
@@ -101,16 +121,15 @@ class PriorTasks(Tasks):
     def exact_log_density(self, key: jax.Array, count: int) -> jax.Array:
         """The ceiling on the tasks `self(key, count)`: the score of the GP that each came from."""
 
-        def densities(key: jax.Array, context: jax.Array) -> jax.Array:
+        def score(key: jax.Array) -> jax.Array:
             # The context comes first, so y = root @ noise splits into a known part and the rest.
-            _, root, noise = self._draw(key)
-            unknown = jnp.where(context, jnp.eye(self.points) * context, root)
-            return held_out_density(matmul(unknown, noise), (unknown**2).sum(1))
+            task, (_, root, noise) = TaskBatch(*self._one(key)), self._draw(key)
+            unknown = jnp.where(task.context, jnp.eye(self.points), root)
+            return task.mean_over_targets(
+                held_out_density(matmul(unknown, noise), (unknown**2).sum(1))
+            )
 
-        batch = self(key, count)
-        return batch.mean_over_targets(
-            jax.vmap(densities)(jax.random.split(key, count), batch.context)
-        )
+        return self.each(score, key, count)
 
     def _draw(self, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         kernel_key, x_key, y_key = jax.random.split(jax.random.fold_in(key, 0), 3)
@@ -132,10 +151,16 @@ class DataTasks(Tasks):
     y: jax.Array
 
     def __init__(self, x: ArrayLike, y: ArrayLike, *, points: int = 49, fewest: int = 3):
-        rows, targets = as_training_set(x, y)
-        self.x, self.y = rows.reshape(len(targets), -1), targets.reshape(len(targets), -1)
+        self.x, targets = as_training_set(x, y)
+        example_shape(self.x)
+        self.y = targets.reshape(len(targets), -1)
         self.points, self.fewest = min(as_count(points, "points"), len(targets)), fewest
+
+    def x_moments(self, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """By channel, or an image's rarely lit pixels would be blown up."""
+        mean, scale = mean_and_scale(np.asarray(self.x, float).reshape(-1, self.x.shape[-1]))
+        return np.resize(mean, sample.shape[1]), np.resize(scale, sample.shape[1])
 
     def function(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         rows = distinct_rows(jax.random.fold_in(key, 0), len(self.y), self.points)
-        return jnp.asarray(self.x)[rows], jnp.asarray(self.y)[rows]
+        return jnp.asarray(self.x)[rows].reshape(self.points, -1), jnp.asarray(self.y)[rows]

@@ -19,7 +19,7 @@ from nnkernels.checks import as_constant, as_count, as_key
 from nnkernels.estimates import mean_and_scale
 
 STANDARDISING_TASKS = 400
-LEARNING_RATE = 1e-3
+MATRIX_RATE, VECTOR_RATE = 5e-3, 2e-3
 
 
 def train_neural_process(
@@ -37,7 +37,7 @@ def train_neural_process(
     """Maximise the log density of targets given their contexts, or a latent process's bound on it.
 
     Args:
-        optimizer: by default Adam on clipped gradients, with a rate that falls along a cosine.
+        optimizer: by default Muon on clipped gradients, with a rate that falls along a cosine.
         min_std: a floor on the predicted deviation, in y's units.
         score: of a process on data that training does not see. The best process is returned.
         checkpoint: a file to save to as training goes. If it is there, training resumes from it.
@@ -52,9 +52,11 @@ def train_neural_process(
         )
     start_key, key = jax.random.split(as_key(key))
     sample = jax.device_get(eqx.filter_jit(tasks)(start_key, STANDARDISING_TASKS))
-    x_moments, y_moments = (mean_and_scale(a.reshape(-1, a.shape[-1])) for a in sample[:2])
+    x, y = (array.reshape(-1, array.shape[-1]) for array in sample[:2])
     floor = as_constant(min_std, "min_std", positive=False)
-    process = NeuralProcess(module, None, x_moments, y_moments, floor, tasks.points)
+    process = NeuralProcess(
+        module, None, tasks.x_moments(x), mean_and_scale(y), floor, tasks.points
+    )
     example = *process.standardised(sample.x[:1], sample.y[:1], np.float32), sample.context[:1]
     run = descend(
         _Likelihood(process, tasks, as_count(batch_size, "batch_size")),
@@ -87,4 +89,7 @@ class _Likelihood(Objective):
 
 @functools.cache  # the same object spares a compilation
 def _default_optimizer(steps: int) -> optax.GradientTransformation:
-    return optax.chain(optax.clip_by_global_norm(1.0), optax.adam(annealed(LEARNING_RATE, steps)))
+    """Muon gets much further than Adam in the same time."""
+    rates = annealed(MATRIX_RATE, steps), annealed(VECTOR_RATE, steps)
+    muon = optax.contrib.muon(rates[0], adam_learning_rate=rates[1])
+    return optax.chain(optax.clip_by_global_norm(1.0), muon)

@@ -53,6 +53,10 @@ class Solution(eqx.Module):
     def held_out(self, problem: Problem) -> tuple[jax.Array, jax.Array]:
         """Each row's error and variance, noise included, when it is predicted from the others."""
 
+    def smoother(self, problem: Problem, x: Inputs, cross: jax.Array) -> jax.Array:
+        """Each training row's weight in the mean, with a column for each row of x."""
+        raise TypeError(f"{type(self).__name__} does not give the weights of training rows.")
+
     def evidence_stderr(self, problem: Problem) -> Any:
         return 0.0
 

@@ -81,6 +81,9 @@ class Factored(Solution):
         )
         return whitened, whitened
 
+    def smoother(self, problem: Problem, x: Inputs, cross: jax.Array) -> jax.Array:
+        return jnp.asarray(factor.solve(self.upper, cross.T))
+
     def log_evidence(self, problem: Problem) -> jax.Array:
         return error_if(_evidence(self, problem.residual), self.singular, SINGULAR)
 

@@ -84,6 +84,9 @@ class Iterated(Solution):
     def explained(self, cross: jax.Array) -> tuple[jax.Array, jax.Array]:
         return cross.T, self.system.solve(cross.T.astype(self.weights.dtype))
 
+    def smoother(self, problem: Problem, x: Inputs, cross: jax.Array) -> jax.Array:
+        return self.explained(cross)[1]
+
     def log_evidence(self, problem: Problem) -> jax.Array:
         return estimated_evidence(self.system, problem.residual, self.probes)[0]
 

@@ -4,6 +4,7 @@ Wilson and Nickisch 2015, arXiv:1503.01057. Small grids are solved directly, fro
 Yadav, Sheldon and Musco 2021, arXiv:2101.11751.
 """
 
+import abc
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -131,6 +132,15 @@ class OnGrid(Solution):
             lambda: jnp.where(inside[:, None], interpolated, matmul(cross(), self.weights)),
         )
 
+    def smoother(self, problem: Problem, x: Inputs, cross: jax.Array) -> jax.Array:
+        toeplitz, units = self.grid.toeplitz(problem.kernel), jnp.eye(len(cross))
+        interpolated = toeplitz(self.grid.stencils(x).scatter(units))
+        return self.solved(problem, jnp.where(self.grid.holds(x), interpolated, cross.T))
+
+    @abc.abstractmethod
+    def solved(self, problem: Problem, values: jax.Array) -> jax.Array:
+        """A⁻¹ W `values`, which are at the nodes."""
+
 
 class _Small(OnGrid):
     """The data are as good as one observation of H u for each node, with UᵀU = H K Hᵀ + noise."""
@@ -143,6 +153,11 @@ class _Small(OnGrid):
     def explained(self, cross: jax.Array) -> tuple[jax.Array, jax.Array]:
         whitened = factor.whiten(self.upper, matmul(self.root, cross.T))
         return whitened, whitened
+
+    def solved(self, problem: Problem, values: jax.Array) -> jax.Array:
+        weights = matmul(self.root.T, factor.solve(self.upper, matmul(self.root, values)))
+        rest = values - self.grid.toeplitz(problem.kernel)(weights)
+        return self.stencils.gather(rest) / problem.noises[:, None]
 
     def log_evidence(self, problem: Problem) -> jax.Array:
         return self.evidence
@@ -163,6 +178,9 @@ class _Large(OnGrid):
             return self.stencils.scatter(self.inner.system.solve(self.stencils.gather(row.T)))
 
         return cross.T, in_blocks(through, cross, self.inner.support, axis=1)
+
+    def solved(self, problem: Problem, values: jax.Array) -> jax.Array:
+        return self.inner.system.solve(self.stencils.gather(values))
 
     def log_evidence(self, problem: Problem) -> jax.Array:
         return self.inner.log_evidence(problem)

@@ -1,5 +1,6 @@
 """Approximations that see the data through m inducing points, in n m² operations."""
 
+import abc
 import functools
 import numbers
 from typing import Any, ClassVar, NamedTuple, Self
@@ -40,7 +41,7 @@ class Sites(NamedTuple):
         return Sites(matmul(change.T, matmul(self.precision, change)), matmul(change.T, self.shift))
 
     @jax.jit
-    def belief(self) -> Belief:
+    def belief(self) -> "Belief":
         upper = factor.cholesky(self.precision, 1.0)
         root = factor.whiten(upper, jnp.eye(len(upper))).T
         return Belief(factor.solve(upper, self.shift), root, factor.log_determinant(upper))
@@ -74,7 +75,7 @@ class Sparse(Solver):
     count: int | None = eqx.field(static=True)
     points: Inputs | None
 
-    def __init__(self, inducing: Any = 500):
+    def __init__(self, inducing: Any):
         if isinstance(inducing, numbers.Number):
             self.count, self.points = as_count(inducing, "inducing"), None
         else:
@@ -111,6 +112,9 @@ class VFE(Sparse):
     Sparse Gaussian Processes.
     """
 
+    def __init__(self, inducing: Any = 500):  # type checkers would take the fields for arguments
+        super().__init__(inducing)
+
 
 class FITC(Sparse):
     """The model whose covariance is Q + diag(K - Q) + noise.
@@ -119,6 +123,9 @@ class FITC(Sparse):
     """
 
     missed_is_noise = True
+
+    def __init__(self, inducing: Any = 500):
+        super().__init__(inducing)
 
 
 class SVI(Sparse):
@@ -153,12 +160,30 @@ class Projected(Solution):
         features, root = matmul(cross, self.basis.inverse_root).T, self.belief.root
         return features, features - matmul(root, matmul(root.T, features))
 
+    def smoother(self, problem: Problem, x: Inputs, cross: jax.Array) -> jax.Array:
+        """The posterior covariance of a row's features with x's, times that row's precision."""
+        features, root = matmul(cross, self.basis.inverse_root).T, self.belief.root
+        directions = matmul(root, matmul(root.T, features))
+
+        def at(block: Any) -> jax.Array:
+            own, missed = self.basis.features(problem.kernel, block[0])
+            return matmul(own, directions) * self.precisions(own, missed, *block[1:])[:, None]
+
+        return in_blocks(at, (problem.x, problem.residual, problem.noises), self.support)
+
+    @abc.abstractmethod
+    def precisions(self, features: Any, missed: Any, y: Any, noise: Any) -> jax.Array:
+        """What each of these training rows adds to the precision of its own latent value."""
+
     def log_evidence(self, problem: Problem) -> jax.Array:
         return self.evidence
 
 
 class Regressed(Projected):
     missed_is_noise: bool = eqx.field(static=True)
+
+    def precisions(self, features: Any, missed: Any, y: Any, noise: Any) -> jax.Array:
+        return 1 / (noise + self.missed_is_noise * missed)
 
     def held_out(self, problem: Problem) -> tuple[jax.Array, jax.Array]:
         """With the inducing points kept."""
@@ -167,8 +192,7 @@ class Regressed(Projected):
             x, y, noise = block
             features, missed = self.basis.features(problem.kernel, x)
             mean, var = self.belief.at(features)
-            seen = noise + self.missed_is_noise * missed
-            others = 1 - var / seen
+            others = 1 - var * self.precisions(features, missed, y, noise)
             return (y - mean) / others[:, None], var / others + missed + noise
 
         return in_blocks(at, (problem.x, problem.residual, problem.noises), self.support)
