@@ -52,6 +52,9 @@ def in_gpytorch(workload: Workload, precision: str) -> Callable:
             torch.nn.Sequential(*layers[:-1]),
             gpytorch.likelihoods.GaussianLikelihood(),
         )
+        for layer in layers[::2]:  # as in Flax
+            torch.nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+            torch.nn.init.zeros_(layer.bias)
         rbf = gpytorch.kernels.RBFKernel(ard_num_dims=sizes[-1])
         kernel = gpytorch.kernels.ScaleKernel(rbf).to(dtype)
         rbf.lengthscale, kernel.outputscale, likelihood.noise = 1.0, 1.0, NOISE_VAR

@@ -75,12 +75,16 @@ def test_graphs(run):
 
 def test_compare(tmp_path):
     command = [sys.executable, "-c", "from nnkernels.cli.main import main; main()"]
-    done = subprocess.run([*command, "compare", "--quick"], cwd=tmp_path, capture_output=True)
+    arguments = "compare", "--quick", "--methods", "GP", "retrieval"
+    done = subprocess.run([*command, *arguments], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stderr
     assert b"NNGP posterior" in done.stdout
     assert (tmp_path / "nnkernels-compare" / "width-limit.png").exists()
     summary = nk.summaries.load(tmp_path / "nnkernels-compare")
     assert_allclose(list(summary["results"]["slopes"].values()), -0.5, atol=0.2)
+    comparison = nk.Comparison(**summary["results"]["comparison"])
+    assert comparison["GP"]["error"].mean < comparison["retrieval"]["error"].mean < 0.25
+    assert (tmp_path / "nnkernels-compare" / "methods.png").exists()
     assert summary["versions"]["numpy"] == np.__version__
 
 
@@ -184,3 +188,32 @@ def test_three_roads(run):
     for road in run("three_roads")[0]["roads"].values():
         (few, many), errors = road["complexity"][1], road["error"][1]
         assert many >= few and errors[1] < errors[0]
+
+
+@pytest.mark.usefixtures("real_data")
+def test_deep_kernel(run):
+    boston = run("deep_kernel")[0]["boston"]
+    (default, _, _), (overfitted, test_error, training_error) = (
+        boston[name][0] for name in ("default", "full batch")
+    )
+    assert training_error < test_error / 2 and overfitted < default - 1
+
+
+def test_neural_processes(run):
+    models = run("neural_processes")[0]["models"]
+    (ours, _), (ceiling, stderr) = (
+        models[name]["log_density"] for name in ("conditional", "exact GP")
+    )
+    assert abs(ceiling - 1.53) < 4 * stderr
+    assert -0.75 < ours < ceiling  # the best single Gaussian for all targets gets -0.92
+
+
+def test_retrieval(run):
+    line, grown = run("retrieval")[0].values()
+    assert min(line["GP mean"]) < 0 == min(line["nearest neighbours"])
+    assert grown["stores"][-1]["blend"]["error"][0] < grown["network"]["error"][0] / 2
+
+
+def test_leaderboard(run):
+    digits = nk.Comparison(**run("leaderboard")[0]["digits"])
+    assert digits["GP"]["error"].mean < digits["retrieval"]["error"].mean < 0.15

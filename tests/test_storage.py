@@ -1,8 +1,9 @@
-"""Saving and loading. `python -m tests.test_storage` writes the file for a new format version."""
+"""Saving and loading. `python -m tests.test_storage` adds a file for new classes or versions."""
 
 import json
 from pathlib import Path
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,6 +29,13 @@ class Bump(nk.Kernel):
         return self.variance * nk.RBF().diag(x)
 
 
+class Double(nn.Module):
+    times: int = 2
+
+    def __call__(self, x):
+        return self.times * x
+
+
 def line(params, x):
     return x @ params["w"]
 
@@ -36,7 +44,7 @@ def decay(distance):
     return np.exp(-distance)
 
 
-CUSTOM = {"bump": Bump, "line": line, "decay": decay}
+CUSTOM = {"bump": Bump, "line": line, "decay": decay, "double": Double}
 
 
 def everything():
@@ -50,6 +58,8 @@ def everything():
     nested = "AcrossExamples Concat Frozen Product Residual Sequential Sum NNGP NTK"
     numbered = "Embed Hermite LeakyRelu Monomial RectifiedMonomial Scale Matern"
     options = {"width": 4, "draws": 2, "key": jax.random.key(3)}
+    modules = nk.MLP([3, 2]), RELU1.finite(4), nn.Sequential([nn.Dense(2), nn.relu, Double(3)])
+    processes = nk.ConditionalProcess, nk.LatentProcess, nk.AttentiveProcess, nk.TransformerProcess
     return [
         *(getattr(nk, name)() for name in plain.split()),
         *(getattr(nk, name)(window) for name in windowed.split()),
@@ -71,20 +81,16 @@ def everything():
             nk.Masked(X[..., None], X > 0),
             nk.Graphs(X[None], np.eye(12)[None]),
         ),
+        *(nk.DeepKernel(module, {"params": {"w": X}}, nk.RBF()) for module in modules),
+        *(nk.NeuralProcess(kind(width=8), {"w": X}, (0, 1), (2, 3), 0.1, 49) for kind in processes),
     ]
 
 
 def assert_same(loaded, original):
     for new, old in zip(loaded, original, strict=True):
         assert jax.tree.structure(new) == jax.tree.structure(old)
-        assert all(
-            map(
-                np.all,
-                map(
-                    np.equal, *(map(_numbers, jax.tree.leaves(a)) for a in (new, old)), strict=True
-                ),
-            )
-        )
+        for pair in zip(jax.tree.leaves(new), jax.tree.leaves(old), strict=True):
+            assert np.equal(*map(_numbers, pair)).all()
 
 
 def _numbers(leaf):
@@ -100,9 +106,11 @@ def test_every_class_comes_back(tmp_path):
     assert wanted - set(map(type, models)) == {*kinds, nk.ActivationLayer}
 
 
-@pytest.mark.parametrize("version", range(1, files.VERSION + 1))
-def test_files_of_every_release_open(version):
-    stored = nk.load(STORED / f"version{version}.npz", custom=CUSTOM)
+@pytest.mark.parametrize("path", sorted(STORED.glob("*.npz")), ids=lambda path: path.stem)
+def test_files_of_every_release_open(path):
+    stored = nk.load(path, custom=CUSTOM)
+    if "store" in stored:
+        assert_array_equal(stored["store"].predict(X), Y)
     assert_same(stored["models"], everything()[: len(stored["models"])])
     np.testing.assert_allclose(
         stored["estimator"].predict(pd.DataFrame(X, columns=["a", "b"])), stored["predictions"]
@@ -145,5 +153,7 @@ if __name__ == "__main__":
         "models": everything(),
         "estimator": estimator,
         "predictions": estimator.predict(frame),
+        "store": nk.Datastore(X, Y, neighbours=1),
     }
-    nk.save(stored, STORED / f"version{files.VERSION}.npz", custom=CUSTOM)
+    name = f"version{files.VERSION}-{len(stored['models'])}-models.npz"
+    nk.save(stored, STORED / name, custom=CUSTOM)

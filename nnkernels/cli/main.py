@@ -2,26 +2,38 @@
 
 import sys
 from pathlib import Path
+from typing import Annotated, Literal
 
-from cyclopts import App
+from cyclopts import App, Parameter
 
-lazy from nnkernels.cli import width_limit
+lazy from nnkernels.cli import demo
 
 app = App(name="nnkernels", help="A laboratory for infinitely wide neural networks.")
 
 
+type Method = Literal["NNGP", "NTK", "GP", "ensemble", "deep-kernel", "neural-process", "retrieval"]
+USUAL: tuple[Method, ...] = ("NNGP", "NTK", "GP", "ensemble", "retrieval")
+
+
 @app.command
-def compare(*, out: Path = Path("nnkernels-compare"), quick: bool = False) -> None:
-    """Watch finite networks approach their infinite-width limit, on handwritten digits.
+def compare(
+    *,
+    out: Path = Path("nnkernels-compare"),
+    quick: bool = False,
+    methods: Annotated[tuple[Method, ...], Parameter(consume_multiple=True, negative=())] = USUAL,
+) -> None:
+    """Set infinite networks beside finite ones and other methods, on handwritten digits.
 
     Parameters
     ----------
     out
-        The folder for summary.json and width-limit.png.
+        The folder for summary.json, width-limit.png and methods.png.
     quick
         Use less data and narrower networks.
+    methods
+        Those to compare.
     """
-    width_limit.run(out, quick)
+    demo.run(out, quick, [method.replace("-", " ") for method in methods])
 
 
 def main() -> None:

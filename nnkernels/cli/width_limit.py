@@ -1,4 +1,4 @@
-"""`nnkernels compare`: finite networks beside their infinite-width limit, on digits."""
+"""The part of the demo that sets finite networks beside their infinite-width limit, on digits."""
 
 from pathlib import Path
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-from rich.console import Console
 from rich.table import Table
 
 import nnkernels as nk
@@ -27,16 +26,6 @@ SETTINGS = {
 }
 QUICK = {"n_train": 60, "widths": [64, 256], "kernel_draws": 16, "members": 2, "steps": 50}
 NNGP_NOISE = 1e-6
-
-
-def run(out: Path, quick: bool) -> None:
-    summary = nk.summaries.record(compute, SETTINGS | QUICK if quick else SETTINGS, out)
-    draw(summary, out)
-    console = Console(markup=False, highlight=False)
-    console.print(table(summary))
-    slopes = ", ".join(f"{k} {v:.2f}" for k, v in summary["results"]["slopes"].items())
-    console.print(f"Slopes against width, where theory gives -0.5: {slopes}.")
-    console.print(f"Wrote {out / 'summary.json'} and {out / 'width-limit.png'}.", soft_wrap=True)
 
 
 def compute(

@@ -11,7 +11,7 @@ import numpy as np
 import scipy.linalg
 
 from nnkernels.checks import is_traced
-from nnkernels.precision import resolve_dtype
+from nnkernels.precision import matmul, resolve_dtype
 from nnkernels.progress import track
 
 # OpenBLAS can crash when it factors a very large matrix in one call.
@@ -64,6 +64,20 @@ def whiten(upper: Any, right: Any) -> Any:
     """U⁻ᵀ right."""
     linalg, lower, right = _route(upper, right)
     return linalg.solve_triangular(lower, right, lower=True, check_finite=False)
+
+
+def inverse(upper: jax.Array) -> jax.Array:
+    """(UᵀU)⁻¹, which has no derivative. LAPACK's own routine spares 3/4 of the operations."""
+    if jax.default_backend() != "cpu":
+        root = whiten(upper, jnp.eye(len(upper)))
+        return matmul(root.T, root)
+
+    def triangle(factor: Any) -> np.ndarray:
+        lower = np.asarray(factor).T
+        return scipy.linalg.get_lapack_funcs("potri", [lower])(lower, lower=True)[0].T
+
+    half = jax.pure_callback(triangle, upper, upper, vmap_method="sequential")
+    return half + jnp.triu(half, 1).T
 
 
 def log_determinant(upper: jax.Array) -> jax.Array:

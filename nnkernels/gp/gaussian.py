@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from nnkernels.checks import as_count, error_if
-from nnkernels.gp.cholesky import cholesky, log_determinant, succeeded, whiten
+from nnkernels.gp.cholesky import cholesky, inverse, log_determinant, succeeded, whiten
 from nnkernels.gp.prediction import NEGATIVE_BY_ROUNDING
 from nnkernels.gp.solvers.base import gaussian_evidence
 from nnkernels.memory import require_memory
@@ -73,9 +73,8 @@ def log_density(cov: jax.Array, y: jax.Array) -> jax.Array:
 @log_density.defjvp
 def _log_density_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """The slope in cov is (ααᵀ - outputs cov⁻¹) / 2: far cheaper than differentiating Cholesky."""
-    (cov, y), upper = primals, cholesky(primals[0])
-    root = whiten(upper, jnp.eye(len(cov)))
-    weights = matmul(inverse := matmul(root.T, root), y)
-    slope = (matmul(weights, weights.T) - y.shape[1] * inverse) / 2
+    upper, y = cholesky(primals[0]), primals[1]
+    weights = matmul(precision := inverse(upper), y)
+    slope = (matmul(weights, weights.T) - y.shape[1] * precision) / 2
     value = gaussian_evidence((y * weights).sum(), log_determinant(upper), y.shape)
     return value, (slope * tangents[0]).sum() - (weights * tangents[1]).sum()
