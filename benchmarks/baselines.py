@@ -58,7 +58,7 @@ def raced(python: str, name: str) -> Iterator[Row]:
     for program, run in runs.items():
         first, second = run["seconds"]
         ratio = second / ours["seconds"][1]
-        speed_up = judged(f"{ratio:.2f}x", ratio >= TARGET or program.endswith("32"))
+        speed_up = judged(f"{ratio:.2f}x", ratio >= TARGET)
         error = nk.metrics.rmse(workload.data()[3], run["result"])
         rate = f"{workload.steps / second:.3g}"
         yield name, program, duration(first), rate, "" if run is ours else speed_up, f"{error:.3f}"

@@ -67,11 +67,13 @@ def compute(
     key, rmse = jax.random.key(seed), {}
     for name in nk.track(sets, len(sets), "Sets"):
         x, y, folds = nk.data.uci_dkl(name)
-        rmse[name] = mean_and_stderr([wilson(x, y, *fold, steps, key) for fold in folds[:splits]])
+        rmse[name] = nk.mean_and_stderr(
+            [wilson(x, y, *fold, steps, key) for fold in folds[:splits]]
+        )
     x, y = (part[:boston_rows] for part in nk.data.uci("boston"))
     folds = [*ShuffleSplit(boston_splits, test_size=0.1, random_state=seed).split(x)]
     runs = [ober(standardised(x, y, *fold), key, **boston_steps) for fold in folds]
-    return {"rmse": rmse, "boston": {n: mean_and_stderr([r[n] for r in runs]) for n in runs[0]}}
+    return {"rmse": rmse, "boston": {n: nk.mean_and_stderr([r[n] for r in runs]) for n in runs[0]}}
 
 
 def wilson(x: Any, y: Any, train: Any, test: Any, steps: int, key: jax.Array) -> float:
@@ -98,7 +100,9 @@ def ober(split: Any, key: jax.Array, default_steps: int, full_batch_steps: int) 
     curve: list[list[float]] = []
     with warnings.catch_warnings(action="ignore", category=nk.NotConverged):
         nk.train_deep_kernel(
-            *(start, x, y),
+            start,
+            x,
+            y,
             key=key,
             steps=full_batch_steps,
             optimizer=obers_adam(full_batch_steps),
@@ -126,12 +130,9 @@ def standardised(x: Any, y: Any, train: Any, test: Any) -> list[np.ndarray]:
     return [*(table[rows, :-1], table[rows, -1]) for rows in (train, test)]
 
 
-def mean_and_stderr(values: Any) -> list[np.ndarray]:
-    return [np.mean(values, 0), np.std(values, 0, ddof=1) / len(values) ** 0.5]
-
-
 def draw(summary: nk.summaries.Summary, out: Path) -> None:
-    (rmse, boston), published = summary["results"].values(), summary["published"]
+    rmse, boston = summary["results"]["rmse"], summary["results"]["boston"]
+    published = summary["published"]
     fig, (sets, errors, densities) = nk.plots.figure(3)
     places, paper = np.arange(len(rmse)), np.reshape([published["rmse"][n] for n in rmse], (-1, 2))
     ours = np.reshape([*rmse.values()], (-1, 2))

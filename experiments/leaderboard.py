@@ -40,7 +40,7 @@ def load(name: str, splits: int, seed: int) -> tuple[np.ndarray, np.ndarray, Any
     if name not in ("digits", "mnist"):
         return *nk.data.uci(name), splits
     data = nk.data.digits(1000, seed) if name == "digits" else nk.data.mnist()
-    x, y = np.concatenate(data[::2]), np.concatenate(data[1::2])
+    x, y = np.r_[data.x_train, data.x_test], np.r_[data.y_train, data.y_test]
     if name == "digits":
         return x, y, splits
     train = np.arange(splits * MNIST_ROWS).reshape(splits, -1)

@@ -44,8 +44,7 @@ def compute(*, seed: int, steps: dict[str, int], test_tasks: int) -> dict[str, A
     y = SHOWN.sample(shown_key, x)[0]
 
     def record(densities: Any, prediction: Any) -> dict[str, Any]:
-        stderr = densities.std(ddof=1) / test_tasks**0.5
-        return {"log_density": [densities.mean(), stderr], "band": list(prediction)}
+        return {"log_density": nk.mean_and_stderr(densities), "band": list(prediction)}
 
     exact = SHOWN.condition(x, y).predict(GRID, noise=True)
     models = {"exact GP": record(tasks.exact_log_density(test_key, test_tasks), exact)}

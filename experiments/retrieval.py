@@ -51,10 +51,14 @@ def growth(
     seed: int, data: str, trained_rows: int, tuning_rows: int, stores: list[int], steps: int
 ) -> dict[str, Any]:
     images = nk.data.mnist() if data == "mnist" else nk.data.digits(stores[-1] + tuning_rows, seed)
-    x, x_test = (part.reshape(len(part), -1).astype(np.float32) for part in images[::2])
-    y, y_test = images[1::2]
+    x, x_test = (
+        part.reshape(len(part), -1).astype(np.float32) for part in (images.x_train, images.x_test)
+    )
+    y, y_test = images.y_train, images.y_test
     trained = nk.train_ensemble(
-        *(NETWORK, x[:trained_rows], y[:trained_rows]),
+        NETWORK,
+        x[:trained_rows],
+        y[:trained_rows],
         optimizer=optax.adamw(1e-3, weight_decay=0.1),
         steps=steps,
         members=1,
@@ -84,7 +88,7 @@ def growth(
         probabilities = np.asarray(probabilities)
         wrong, own = probabilities.argmax(1) != y_test, probabilities[range(len(y_test)), y_test]
         each = {"error": wrong} | ({"cross_entropy": -np.log(own)} if own.all() else {})
-        return {name: [v.mean(), v.std() / len(v) ** 0.5] for name, v in each.items()}
+        return {name: nk.mean_and_stderr(values) for name, values in each.items()}
 
     store, found = nk.Datastore(keys[:1], y[:1], classes=10), []
     for size in stores:
@@ -96,7 +100,7 @@ def growth(
 
 
 def draw(summary: nk.summaries.Summary, out: Path) -> None:
-    line, grown = summary["results"].values()
+    line, grown = summary["results"]["weights"], summary["results"]["growth"]
     fig, (left, errors, entropies) = nk.plots.figure(3)
     left.axvline(QUERY, color="0.6", linestyle=":", label="the query")
     for series, name in enumerate(("GP mean", "nearest neighbours")):

@@ -31,6 +31,7 @@ lazy from .dynamics.propagation import SignalPropagation as SignalPropagation
 lazy from .dynamics.propagation import critical_w_std as critical_w_std
 lazy from .estimates import Rate as Rate
 lazy from .estimates import fit_rate as fit_rate
+lazy from .estimates import mean_and_stderr as mean_and_stderr
 lazy from .finite.corrections import WidthCorrections as WidthCorrections
 lazy from .finite.corrections import width_corrections as width_corrections
 lazy from .finite.empirical import EmpiricalNNGP as EmpiricalNNGP

@@ -95,7 +95,10 @@ def as_rows(values: Any, name: str) -> Any:
         with contextlib.suppress(TypeError, ValueError):
             array = array.astype(float)
     if not (jnp.issubdtype(array.dtype, jnp.floating) or array.dtype.kind in "biu"):
-        raise ValueError(f"{name} must hold real numbers, but its type is {array.dtype}.")
+        types = values.dtypes.items() if hasattr(values, "select_dtypes") else ()
+        others = [column for column, own in types if own.kind not in "biuf"]
+        found = f"the columns {others} do not" if others else f"its type is {array.dtype}"
+        raise ValueError(f"{name} must hold real numbers, but {found}.")
     if array.ndim == 0:
         raise ValueError(f"{name} needs a leading axis of examples, but is a single number.")
     if array.size == 0:

@@ -95,6 +95,11 @@ def fit_rate(widths: ArrayLike, values: ArrayLike, stderr: ArrayLike) -> Rate:
     return Rate(float(line[0]), float(line[0] - margin), float(line[0] + margin))
 
 
+def mean_and_stderr(samples: Any) -> tuple[Any, Any]:
+    """Of independent samples along the first axis."""
+    return np.mean(samples, 0), np.std(samples, 0, ddof=1) / len(samples) ** 0.5
+
+
 def mean_and_scale(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the deviation that standardise each column. A constant one is only centred."""
     return columns.mean(0), np.where(varies(columns), columns.std(0), 1)

@@ -72,6 +72,8 @@ def test_a_method_learns_is_calibrated_and_ignores_other_test_rows(name, y):
         ({"splits": [(range(100), range(99, 120))]}, "row 99 for both"),
         ({"y": Y.astype(int)}, 'task="regression"'),
         ({"y": [None, *NAMES[1:]]}, "no label in row 0"),
+        ({"x": pd.DataFrame(X).assign(town="Leeds")}, "town"),
+        ({"y": X, "methods": {"mine": lambda x, y, z, seed: z[:, :1]}}, r"shape \(48, 3\)"),
         ({"y": Y[1:]}, "x has 240 rows"),
         ({"methods": ["forest"]}, "must be one of"),
         ({"methods": {"mine": nk.RBF()}}, "functools.partial"),
@@ -82,3 +84,9 @@ def test_a_method_learns_is_calibrated_and_ignores_other_test_rows(name, y):
 def test_refusals(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         nk.compare(**{"x": X, "y": Y, "methods": ["retrieval"]} | options)
+
+
+def test_a_failure_keeps_what_was_finished():
+    with pytest.raises(ZeroDivisionError) as caught:
+        nk.compare(X, Y, {"ridge": Ridge(), "broken": lambda *_: 1 / 0})
+    assert caught.value.comparison.scores.keys() == {"ridge"}

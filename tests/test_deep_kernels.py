@@ -130,3 +130,20 @@ def test_refusals():
         trained(nk.FITC())
     with pytest.raises(ValueError, match="too few to train on"):
         trained(held_out=1)
+    with pytest.raises(ValueError, match="use_running_average=True"):
+        kernel(nn.BatchNorm(use_running_average=False))(X)
+    with pytest.raises(ValueError, match="not made for inputs"):
+        kernel()(X[:, :3])
+
+
+def test_bfloat16_comes_back(tmp_path):
+    nk.save(deep := kernel(nk.MLP([4, 2], jax.numpy.bfloat16)), tmp_path / "deep")
+    assert_array_equal(nk.load(tmp_path / "deep")(X), deep(X))
+
+
+@pytest.mark.exhaustive
+def test_training_keeps_the_names_of_a_composite_base():
+    base = nk.RBF() + nk.Matern(1.5).on(0) * nk.Linear()
+    gp = nk.GP(nk.DeepKernel(MODULE, kernel().params, base), 0.1)
+    found = nk.train_deep_kernel(gp, X, Y, key=KEY, steps=100)
+    assert found.hyperparameters.keys() == gp.hyperparameters.keys()

@@ -90,3 +90,33 @@ def test_a_task_of_rows_has_none_twice():
     assert_array_equal(batch.x, -batch.y)
     assert (np.diff(np.sort(batch.x, 1), axis=1) > 0).all()
     assert_allclose(np.bincount(batch.x.astype(int).ravel()) / 600, 2 / 3, atol=0.08)
+
+
+class Lines(nk.Tasks):
+    kind: str = "line"
+    features: int = 1
+
+    def function(self, key):
+        slope = jax.random.uniform(jax.random.split(key)[1], (self.features,))
+        x = jax.numpy.linspace(1, 2, self.points)
+        return x, slope * x
+
+
+def test_ones_own_tasks_are_shuffled_and_independent_of_their_masks():
+    x, y, context, _ = jax.device_get(Lines(12, 2)(KEY, 1000))
+    assert abs(np.corrcoef((y / x)[:, 0, 0], context.sum(1))[0, 1]) < 0.1
+    assert_allclose(x[context].mean(), 1.5, atol=0.02)
+
+
+@pytest.mark.exhaustive
+def test_scores_are_checked_and_belong_to_a_checkpoint(tmp_path):
+    def train(score):
+        options = {"key": KEY, "steps": 50, "score": score, "checkpoint": tmp_path / "run"}
+        return nk.train_neural_process(MODULES["conditional"], Lines(12, 2), **options)
+
+    for bad in (None, np.nan, np.ones(3)):
+        with pytest.raises(ValueError, match="The score must be a finite number"):
+            train(lambda _, bad=bad: bad)
+    train(lambda _: 1.0)
+    with pytest.raises(ValueError, match="another model"):
+        train(lambda _: -1.0)

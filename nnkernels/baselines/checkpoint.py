@@ -43,8 +43,8 @@ class Checkpoint:
             and np.allclose(stored["behaves"], self.marks["behaves"], rtol=1e-3, atol=1e-6)
         ):
             raise ValueError(
-                f"{self.path} is from a training with another model, data, optimiser, key or "
-                "number of steps. Repeat that call to resume it, or choose another path."
+                f"{self.path} is from a training with another model, data, optimiser, score, key "
+                "or number of steps. Repeat that call to resume it, or choose another path."
             )
         return jax.tree.unflatten(structure, stored["leaves"])
 

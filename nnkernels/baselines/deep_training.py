@@ -27,6 +27,7 @@ from nnkernels.gp.model import CONVERGED, OUT_OF_STEPS, FitResult, NotConverged
 from nnkernels.gp.process import GP, USUAL_NOISE_SHARE
 from nnkernels.gp.solvers.exact import Cholesky
 from nnkernels.gp.solvers.sparse import SVI
+from nnkernels.kernels.base import InputMapped, Kernel, KernelProduct, KernelSum
 from nnkernels.kernels.deep import DeepKernel
 from nnkernels.kernels.tuning import Glimpse
 from nnkernels.memory import require_memory
@@ -71,9 +72,10 @@ def train_deep_kernel[M: (GP, Classifier)](
             "model must be a GP or a Classifier whose kernel is a DeepKernel. Put sums and "
             "products of kernels inside that, as its base."
         )
-    (x, y), (split_key, key) = model.training_set(x, y), jax.random.split(as_key(key))
+    x, y = model.training_set(x, y)
+    split_key, key = jax.random.split(as_key(key))
     train, held = hold_out(len(y), held_out, int(jax.random.bits(split_key, dtype=np.uint32)))
-    (start, space), own_dtype = _started(model, x, y, train, fixed, guess), model.kernel.dtype
+    start, space = _started(model, x, y, train, fixed, guess)
     objective = _objective(start, space, x, y, train, batch_size)
     rescaled = isinstance(model, GP) and _amplitudes_are_free(start, space)
 
@@ -86,7 +88,8 @@ def train_deep_kernel[M: (GP, Classifier)](
 
     def finished(params: Any) -> Any:
         found = assembled(params)
-        kernel = dataclasses.replace(found.kernel, dtype=own_dtype)
+        own: Any = model.kernel
+        kernel = dataclasses.replace(found.kernel, dtype=own.dtype)
         return dataclasses.replace(found, kernel=kernel, solver=model.solver)
 
     run = descend(
@@ -173,13 +176,22 @@ def _validate(
 
 def _with_variances_times(gp: Any, factor: float) -> Any:
     """The posterior mean stays as it is."""
-    base = gp.kernel.base
-    if hasattr(base, "variance"):
-        base = eqx.tree_at(lambda kernel: kernel.variance, base, factor * base.variance)
-    else:
-        base = factor * base
-    kernel = dataclasses.replace(gp.kernel, base=base)
+    kernel = gp.kernel.map_parts(lambda base: _times(base, factor))
     return dataclasses.replace(gp, kernel=kernel, noise_var=factor * gp.noise_var)
+
+
+def _times(kernel: Kernel, factor: float) -> Kernel:
+    """`factor * kernel`, under the same names for its hyperparameters wherever that can be."""
+    if isinstance(kernel, KernelProduct):
+        side = "first" if kernel.first.has_scale else "second"
+        return eqx.tree_at(
+            lambda k: getattr(k, side), kernel, replace_fn=lambda k: _times(k, factor)
+        )
+    if isinstance(kernel, KernelSum | InputMapped):
+        return kernel.map_parts(lambda part: _times(part, factor))
+    if len(kernel.amplitudes) != 1:
+        return factor * kernel
+    return eqx.tree_at(lambda k: getattr(k, *k.amplitudes), kernel, replace_fn=lambda a: factor * a)
 
 
 def _result(run: Training, entries: int) -> FitResult:

@@ -13,7 +13,7 @@ import numpy as np
 import optax
 
 from nnkernels.baselines.checkpoint import Checkpoint
-from nnkernels.checks import any_not_finite, as_count, as_key, take_rows
+from nnkernels.checks import any_not_finite, as_count, as_key, as_real, take_rows
 from nnkernels.progress import ONE_THREAD, track
 
 ROUND = 25  # steps, whose batches are drawn in one call
@@ -71,31 +71,29 @@ def descend(
     if not hasattr(optimizer, "update"):
         raise TypeError("optimizer must be an Optax optimiser, such as optax.adam(1e-3).")
     rounds, key = -(-as_count(steps, "steps") // ROUND), as_key(key)
-    objective, start = jax.device_put((objective, State(params, memory, optimizer.init(params))))
-    advance = functools.partial(_advance, objective, optimizer, key)
+    start = jax.device_put(State(params, memory, optimizer.init(params)))
+    advance = functools.partial(_advance, _Packed.of(objective), optimizer, key)
     run = Training(start, params, 0, np.zeros(steps), np.full(rounds, -np.inf))
     file = None
     if checkpoint is not None:
         trial, losses = advance(start, 0, TRIAL_STEPS)
         moved = optax.tree.norm(optax.tree.sub(trial.params, params))
-        file = Checkpoint(checkpoint, (objective, steps), np.append(losses, moved))
+        behaves = np.r_[losses, moved, _checked(score(trial.params)) if score else 0]
+        file = Checkpoint(checkpoint, (objective, steps), behaves)
         run = file.resumed(run)
 
     remaining, between = range(-(-run.steps_taken // ROUND), rounds), -(-rounds // CHECKS)
     try:
         for index in track(remaining, len(remaining), "Training"):
-            if (
-                np.isfinite(run.scores).any()
-                and index - run.scores.argmax() > PATIENCE * rounds + 1
-            ):
+            waited = index - run.scores.argmax() if np.isfinite(run.scores).any() else 0
+            if waited > PATIENCE * rounds + 1:
                 break
             taken = min(steps, (index + 1) * ROUND)
-            state, run.losses[index * ROUND : taken] = advance(
-                run.state, index, taken - index * ROUND
-            )
+            state, losses = advance(run.state, index, taken - index * ROUND)
+            run.losses[index * ROUND : taken] = losses
             is_check = (rounds - 1 - index) % between == 0
             if score and is_check:
-                run.scores[index] = score(state.params)
+                run.scores[index] = _checked(score(state.params))
             is_best = not score or run.scores.argmax() == index
             run = run._replace(
                 state=state, best=state.params if is_best else run.best, steps_taken=taken
@@ -110,15 +108,35 @@ def descend(
     return run
 
 
+def _checked(score: Any) -> float:
+    return as_real(np.asarray(score), "The score")
+
+
+class _Packed(eqx.Module):
+    """An objective whose whole numbers and text, such as sizes, stay plain under `jit`."""
+
+    numbers: Any
+    rest: Any = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, objective: Objective) -> _Packed:
+        numbers, rest = eqx.partition(objective, lambda a: eqx.is_array(a) or isinstance(a, float))
+        return cls(jax.device_put(numbers), rest)
+
+    @property
+    def objective(self) -> Objective:
+        return eqx.combine(self.numbers, self.rest)
+
+
 def _advance(
-    objective: Objective, optimizer: Any, key: jax.Array, state: State, index: int, count: int
+    packed: _Packed, optimizer: Any, key: jax.Array, state: State, index: int, count: int
 ) -> tuple[State, np.ndarray]:
     """The first `count` steps of a round. XLA would run convolutions far slower in its own loop."""
-    batches, losses = _draw(objective, key, np.asarray(index)), []
+    batches, losses = _draw(packed, key, index), []
     state = _copy(state)  # the steps overwrite theirs
     try:
         for place in range(count):
-            state, loss = _step(optimizer, state, objective, batches, place)
+            state, loss = _step(optimizer, state, packed, batches, place)
             losses.append(loss)
         values = np.array(losses)
     except (jax.errors.JaxRuntimeError, ValueError) as error:
@@ -133,15 +151,15 @@ def _advance(
 _copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree))
 
 
-@eqx.filter_jit
-def _draw(objective: Objective, key: jax.Array, index: Any) -> Any:
+@jax.jit
+def _draw(packed: _Packed, key: jax.Array, index: Any) -> Any:
     data_key, step_key = jax.random.split(jax.random.fold_in(key, index))
-    return objective.batches(data_key, ROUND), jax.random.split(step_key, ROUND)
+    return packed.objective.batches(data_key, ROUND), jax.random.split(step_key, ROUND)
 
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1, compiler_options=SMALL_ARRAYS)
-def _step(optimizer: Any, state: State, objective: Objective, batches: Any, place: Any) -> Any:
-    differentiated = jax.value_and_grad(objective.loss, has_aux=True)
+def _step(optimizer: Any, state: State, packed: _Packed, batches: Any, place: Any) -> Any:
+    differentiated = jax.value_and_grad(packed.objective.loss, has_aux=True)
     (loss, memory), slopes = differentiated(state.params, state.memory, *take_rows(batches, place))
     updates, own = optimizer.update(slopes, state.optimizer, state.params)
     return State(optax.apply_updates(state.params, updates), memory, own), loss

@@ -33,6 +33,6 @@ def compute(*, methods: Sequence[str], splits: int, **settings: Any) -> dict[str
     n_train, seed = settings["n_train"], settings["seed"]
     data = nk.data.digits(n_train, seed)
     splitter = StratifiedShuffleSplit(splits, train_size=n_train, random_state=seed)
-    x, y = np.concatenate(data[::2]), np.concatenate(data[1::2])
+    x, y = np.r_[data.x_train, data.x_test], np.r_[data.y_train, data.y_test]
     comparison = nk.compare(x, y, methods, splits=splitter, seed=seed)
     return width_limit.compute(**settings) | {"comparison": vars(comparison)}

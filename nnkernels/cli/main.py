@@ -33,7 +33,7 @@ def compare(
     methods
         Those to compare.
     """
-    demo.run(out, quick, [method.replace("-", " ") for method in methods])
+    demo.run(out, quick, methods)
 
 
 def main() -> None:

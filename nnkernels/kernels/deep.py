@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import equinox as eqx
+import flax.errors
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -86,9 +87,17 @@ class DeepKernel(Kernel):
         params, x = jax.tree.map(
             lambda a: a.astype(dtype) if eqx.is_inexact_array(a) else a, (self.params, x)
         )
-        with jax.default_matmul_precision("highest"):
-            rngs = {} if dropout_key is None else {"dropout": dropout_key}
-            outputs = self.module.apply(params, x, rngs=rngs)
+        rngs = {} if dropout_key is None else {"dropout": dropout_key}
+        try:
+            with jax.default_matmul_precision("highest"):
+                outputs = self.module.apply(params, x, rngs=rngs)
+        except flax.errors.ModifyScopeVariableError as error:
+            raise ValueError(MIXED) from error
+        except flax.errors.InvalidRngError as error:
+            raise ValueError('Give Dropout deterministic=not self.has_rng("dropout").') from error
+        except flax.errors.ScopeParamShapeError as error:
+            shapes = jax.tree.map(jnp.shape, x)
+            raise ValueError(f"The params were not made for inputs of shape {shapes}.") from error
         if not eqx.is_array(outputs) or outputs.shape[:1] != (n,):
             raise ValueError(
                 f"The module must return one array with a row for each of the {n} examples, not "

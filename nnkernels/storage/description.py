@@ -39,6 +39,7 @@ PUBLIC_KINDS = (
     "NeuralProcess",
     "Datastore",
 )
+TYPES = (np.float32, np.float64, jnp.float16, jnp.bfloat16, jnp.float32, jnp.float64)
 UNKNOWN = "The file holds a {!r}, which this nnkernels does not know."
 ESTIMATORS = ("GPRegressor", "GPClassifier")
 FUNCTIONS = {
@@ -94,6 +95,8 @@ class Writer:
                 }
             case np.ndarray() if value.dtype == object:
                 return {"objects": self.describe(value.tolist())}
+            case jax.Array() | np.ndarray() if _is_narrow(value.dtype):
+                return {"narrow": self.describe((value.astype(np.float32), value.dtype.name))}
             case jax.Array() | np.ndarray():
                 self.arrays[name := f"array{len(self.arrays)}"] = np.asarray(value)
                 return {"array": name}
@@ -103,7 +106,7 @@ class Writer:
                 return {type(value).__name__: [self.describe(item) for item in value]}
             case bytes():
                 return {"bytes": base64.b64encode(value).decode()}
-            case np.dtype() | type() if value in (np.float32, np.float64, jnp.float32, jnp.float64):
+            case np.dtype() | type() if value in TYPES:
                 return {"dtype": np.dtype(value).name}
             case jax.tree_util.Partial():
                 return {"partial": self.describe((value.func, value.args, dict(value.keywords)))}
@@ -147,6 +150,7 @@ class Reader:
             return items if kind == "list" else tuple(items)
         builders: dict[str, Any] = {
             "array": self.arrays.__getitem__,
+            "narrow": lambda parts: parts[0].astype(parts[1]),
             "objects": lambda items: np.array(items, object),
             "key": lambda parts: jax.random.wrap_key_data(parts[0], impl=parts[1]),
             "dict": dict,
@@ -175,6 +179,11 @@ class Reader:
                 f"The file needs code of your own. Pass it as custom={{{name!r}: it}}."
             )
         return self.custom[name]
+
+
+def _is_narrow(dtype: Any) -> bool:
+    """NumPy would write bfloat16 and its kin as raw bytes, and forget their type."""
+    return dtype.kind == "V" and jnp.issubdtype(dtype, jnp.number)
 
 
 def _fields(value: Any) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def gp(x: Any, y: Any, x_test: Any, seed: int, *, kernel: Kernel = MATERN) -> An
     per_feature = x.ndim == 2 and 1 < x.shape[1] <= MOST_SCALES
     model = GP(kernel, 0.1).fit(x[fitted], targets[fitted], per_feature=per_feature, seed=seed)
     posterior = _conditioned(model, x, targets)
-    if _has_labels(y):
+    if has_labels(y):
         return _calibrated(y, posterior.leave_one_out().mean, posterior.mean(x_test))
     return tuple(posterior.predict(x_test, noise=True))
 
@@ -83,22 +83,22 @@ def ensemble(
         steps=steps,
         members=members,
         key=jax.random.key(seed),
-        loss="cross_entropy" if _has_labels(y) else "squared",
+        loss="cross_entropy" if has_labels(y) else "squared",
         batch_size=64,
         record=np.linspace(0, steps, RECORDS + 1, dtype=int),
         x_test=np.vstack([x[held], x_test]),
         drift_rows=0,
     ).history
     outputs = np.asarray(history.predictions, float)  # members, records, rows
-    means, spreads = (np.split(part, [len(held)], 1) for part in (outputs.mean(0), outputs.var(0)))
-    if _has_labels(y):
-        log_chances = log_softmax(means[0], -1)[:, range(len(held)), y[held]]
+    known, wanted = np.split(outputs, [len(held)], 2)
+    if has_labels(y):
+        log_chances = log_softmax(known.mean(0), -1)[:, range(len(held)), y[held]]
         best = log_chances.sum(1).argmax()
-        return _calibrated(y[held], means[0][best], means[1][best])
-    errors = ((means[0] - y[held]) ** 2).mean(1)
+        return _calibrated(y[held], known[:, best].mean(0), wanted[:, best].mean(0))
+    errors = ((known.mean(0) - y[held]) ** 2).mean(1)
     best = errors.reshape(len(errors), -1).mean(1).argmin()
-    noise = np.maximum(errors[best] - spreads[0][best].mean(0), errors[best] / 10)
-    return means[1][best], spreads[1][best] + noise + LEAST_VAR
+    noise = np.maximum(errors[best] - known[:, best].var(0).mean(0), errors[best] / 10)
+    return wanted[:, best].mean(0), wanted[:, best].var(0) + noise + LEAST_VAR
 
 
 def deep_kernel(
@@ -114,7 +114,7 @@ def deep_kernel(
     x, x_test = (rows.reshape(len(rows), -1) for rows in (x, x_test))
     module, key, solver = MLP(tuple(widths)), jax.random.key(seed), SVI(64, batch_size=128)
     kernel = DeepKernel(module, module.init(key, x[:1]), RBF())
-    if _has_labels(y):
+    if has_labels(y):
         model = train_deep_kernel(Classifier(kernel, solver=solver), x, y, key=key, steps=steps)
         return model.condition(x, y).probabilities(x_test)
     trained = train_deep_kernel(GP(kernel, 0.1, solver=solver), x, y, key=key, steps=steps)
@@ -136,7 +136,7 @@ def neural_process(
     tasks = DataTasks(x[train], targets[train], points=64, fewest=min(16, len(train) // 2))
     process = train_neural_process(module, tasks, key=jax.random.key(seed), **options)
     known, wanted = (process.predict(*context, rows) for rows in (x[held], x_test))
-    if _has_labels(y):
+    if has_labels(y):
         return _calibrated(y[held], known.mean, wanted.mean)
     return wanted.mean, wanted.var * np.mean((y[held] - known.mean) ** 2 / known.var) + LEAST_VAR
 
@@ -144,7 +144,7 @@ def neural_process(
 def retrieval(x: Any, y: Any, x_test: Any, seed: int, *, neighbours: int = 16) -> Any:
     """Nearest neighbours among the inputs themselves, blended with the targets' mean."""
     train, held = hold_out(len(y), HELD_OUT, seed)
-    classes = int(y.max()) + 1 if _has_labels(y) else None
+    classes = int(y.max()) + 1 if has_labels(y) else None
     overall = y.mean(0) if classes is None else np.bincount(y) / len(y)
     known, wanted = (np.full((len(rows), *overall.shape), overall) for rows in (held, x_test))
     store = Datastore(x[train], y[train], classes=classes, neighbours=neighbours)
@@ -167,13 +167,13 @@ BY_NAME = {
 }
 
 
-def _has_labels(y: np.ndarray) -> bool:
+def has_labels(y: np.ndarray) -> bool:
     return y.dtype.kind in "iu"
 
 
 def _targets(y: np.ndarray) -> np.ndarray:
     """Labels become one-hot rows with a mean of 0."""
-    return np.eye(classes := y.max() + 1)[y] - 1 / classes if _has_labels(y) else y
+    return np.eye(classes := y.max() + 1)[y] - 1 / classes if has_labels(y) else y
 
 
 def _conditioned(model: GP, x: Any, y: Any) -> Any:

@@ -14,7 +14,7 @@ from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import Pipeline
 
 from nnkernels import metrics
-from nnkernels.baselines.comparison.methods import BY_NAME
+from nnkernels.baselines.comparison.methods import BY_NAME, has_labels
 from nnkernels.baselines.comparison.report import Comparison
 from nnkernels.baselines.processes.process import Mixture
 from nnkernels.checks import as_choice, as_count, as_inputs, as_labels, as_rows, example_shape
@@ -57,11 +57,18 @@ def compare(
             runs[name].append(_run(chosen[name], x, y, pairs[index], seed + index))
         except Exception as error:
             error.add_note(f"This was the method {name!r}, on split {index}.")
+            if any(runs.values()):
+                vars(error)["comparison"] = _collected(task, runs)
+                error.add_note("The error's attribute `comparison` holds all that was finished.")
             raise
-    scores = {
-        name: {score: [run[score] for run in own] for score in own[0]} for name, own in runs.items()
-    }
-    return Comparison(task, scores)
+    return _collected(task, runs)
+
+
+def _collected(task: str, runs: Mapping[str, list[dict[str, float]]]) -> Comparison:
+    done = {name: own for name, own in runs.items() if own}
+    return Comparison(
+        task, {n: {s: [r[s] for r in own] for s in own[0]} for n, own in done.items()}
+    )
 
 
 def _functions(methods: Any) -> dict[str, Callable]:
@@ -75,7 +82,7 @@ def _functions(methods: Any) -> dict[str, Callable]:
 
     def function(method: Any) -> Any:
         if isinstance(method, str):
-            return BY_NAME[as_choice(method, "A method", BY_NAME)]
+            return BY_NAME[as_choice(method.replace("-", " "), "A method", BY_NAME)]
         if hasattr(method, "get_params") and not isinstance(method, type):
             return functools.partial(_estimator, method)
         if not callable(method) or isinstance(method, type | Kernel | Layer):
@@ -94,7 +101,7 @@ def _estimator(template: Any, x: Any, y: Any, x_test: Any, seed: int) -> Any:
         n for n, v in model.get_params().items() if n.endswith("random_state") and v is None
     )
     model.set_params(**dict.fromkeys(unseeded, seed))
-    if sklearn.base.is_classifier(model) != (y.dtype.kind == "i"):
+    if sklearn.base.is_classifier(model) != has_labels(y):
         raise TypeError(f"{type(model).__name__} is not for this task. Is `task` what you meant?")
     if not isinstance(model, GPRegressor | GPClassifier):  # only ours take images
         x, x_test = (rows.reshape(len(rows), -1) for rows in (x, x_test))
@@ -156,13 +163,13 @@ def _run(method: Callable, x: Any, y: Any, pair: Any, seed: int) -> dict[str, fl
     train, test = pair
     x_mean, x_scale = mean_and_scale(x[train].reshape(-1, x.shape[-1]).astype(float))
     x_train, x_test = ((x[rows] - x_mean) / x_scale for rows in (train, test))
-    has_labels, started = y.dtype.kind == "i", time.perf_counter()
+    started = time.perf_counter()
     centre, scale = mean_and_scale(y[train])
-    targets = y[train] if has_labels else (y[train] - centre) / scale
+    targets = y[train] if has_labels(y) else (y[train] - centre) / scale
     found = method(x_train, targets, x_test, seed)
     found = jax.device_get(tuple(found) if isinstance(found, Prediction | Mixture) else found)
     seconds = time.perf_counter() - started
-    if has_labels:
+    if has_labels(y):
         scores = _classified(y[test], as_rows(found, "The prediction"), y.max() + 1)
     else:
         scores = _regressed(y[test], found, centre, scale)
@@ -170,7 +177,7 @@ def _run(method: Callable, x: Any, y: Any, pair: Any, seed: int) -> dict[str, fl
 
 
 def _classified(labels: np.ndarray, found: np.ndarray, classes: int) -> dict[str, float]:
-    if found.shape == labels.shape:
+    if found.shape == labels.shape and not (found % 1).any():
         return {"error": float(np.mean(as_labels(found, classes) != labels))}
     chances = metrics.as_class_probabilities(found, len(labels), classes)
     return {"error": float(np.mean(chances.argmax(1) != labels)), **_probabilistic(labels, chances)}
@@ -178,13 +185,18 @@ def _classified(labels: np.ndarray, found: np.ndarray, classes: int) -> dict[str
 
 def _regressed(y: np.ndarray, found: Any, centre: Any, scale: Any) -> dict[str, float]:
     mean, var = found if isinstance(found, tuple) else (found, None)
-    mean = centre + scale * as_rows(mean, "The predicted mean")
-    scores = {"error": metrics.rmse(y, mean)}
+    mean = as_rows(mean, "The predicted mean")
+    if mean.shape != y.shape or (
+        var is not None and np.shape(var) not in ((), y.shape[1:], y.shape)
+    ):
+        raise ValueError(
+            f"The mean must have shape {y.shape}, and any variance that, {y.shape[1:]} or (), but "
+            f"they have {mean.shape} and {np.shape(var)}."
+        )
+    scores = {"error": metrics.rmse(y, mean := centre + scale * mean)}
     if var is None:
         return scores
-    return scores | _probabilistic(
-        y, mean, scale**2 * (var if np.ndim(var) else np.full(y.shape, var))
-    )
+    return scores | _probabilistic(y, mean, scale**2 * np.broadcast_to(var, y.shape))
 
 
 def _probabilistic(*arguments: Any) -> dict[str, float]:

@@ -12,6 +12,7 @@ from rich.text import Text
 lazy from matplotlib.axes import Axes
 lazy from matplotlib.figure import Figure
 
+from nnkernels.estimates import mean_and_stderr
 lazy from nnkernels import plots
 lazy from nnkernels.plots.style import literal
 
@@ -90,6 +91,6 @@ class Comparison:
 
 
 def _estimate(values: list[float]) -> Estimate:
-    known = len(values) > 1 and np.isfinite(values).all()
-    stderr = float(np.std(values, ddof=1)) / len(values) ** 0.5 if known else None
-    return Estimate(float(np.mean(values)), stderr)
+    if len(values) > 1 and np.isfinite(values).all():
+        return Estimate(*map(float, mean_and_stderr(values)))
+    return Estimate(float(np.mean(values)), None)

@@ -83,12 +83,7 @@ class NeuralProcess(eqx.Module):
         rows, values, tests = (
             np.reshape(np.asarray(a, resolve_dtype()), (len(a), -1)) for a in (x, y, x_test)
         )
-        shapes = len(self.x_moments[0]), len(self.y_moments[0])
-        if (rows.shape[1], values.shape[1]) != shapes:
-            raise ValueError(
-                f"The process was trained on {shapes[0]} features and {shapes[1]} outputs, but x "
-                f"has shape {np.shape(x)} and y {y.shape}."
-            )
+        self._require_sizes(rows, values)
         if n > MOST_CONTEXT:
             raise ValueError(f"A context has at most {MOST_CONTEXT:,} rows, but x has {n:,}.")
         (padded,), real = padded_blocks(n, self.capacity if n <= self.capacity else shared_size(n))
@@ -106,9 +101,22 @@ class NeuralProcess(eqx.Module):
     def log_density(self, tasks: Tasks, key: jax.Array, count: int) -> np.ndarray:
         """For each of the tasks `tasks(key, count)`, the mean log density of a target."""
         batch = jax.device_get(eqx.filter_jit(tasks)(as_key(key), as_count(count, "count")))
+        self._require_sizes(batch.x, batch.y)
         blocks, _ = padded_blocks(count, TASKS_AT_A_TIME)
         parts = (_score(self, TaskBatch(*(a[block] for a in batch))) for block in blocks)
         return require_finite(np.concatenate(list(track(parts, len(blocks), "Scoring")))[:count])
+
+    def _require_sizes(self, x: Any, y: Any) -> None:
+        trained, given = (
+            (len(self.x_moments[0]), len(self.y_moments[0])),
+            (x.shape[-1], y.shape[-1]),
+        )
+        if given != trained:
+            raise ValueError(
+                "The process was trained on {} features and {} outputs, not on {} and {}.".format(
+                    *trained, *given
+                )
+            )
 
     @property
     def dtype(self) -> np.dtype:

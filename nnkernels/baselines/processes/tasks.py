@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -20,6 +20,7 @@ from nnkernels.checks import (
     as_training_set,
     error_if,
     example_shape,
+    take_rows,
 )
 from nnkernels.estimates import mean_and_scale
 from nnkernels.gp.solvers.base import held_out_density
@@ -53,6 +54,7 @@ class Tasks(eqx.Module):
     the rest as targets. Nguyen and Grover 2022, arXiv:2207.04179.
     """
 
+    is_shuffled: ClassVar[bool] = False  # `function` gives its points in a random order
     points: int = eqx.field(static=True)
     fewest: int = eqx.field(static=True)
 
@@ -77,11 +79,25 @@ class Tasks(eqx.Module):
         return jax.lax.map(fn, keys, batch_size=max(1, PAIRS_AT_A_TIME // self.points**2))
 
     def _one(self, key: jax.Array) -> tuple[jax.Array, ...]:
-        first, second = jax.random.uniform(jax.random.fold_in(key, 1), (2,))
+        own_key, sizes_key, order_key = _keys(key)
+        x, y = self.function(own_key)
+        if any(a.ndim not in (1, 2) or len(a) != self.points for a in (x, y)):
+            raise ValueError(
+                f"function must return x and y with {self.points} rows, of numbers or vectors, "
+                f"not with shapes {x.shape} and {y.shape}."
+            )
+        if not self.is_shuffled:  # the first points become the context
+            x, y = take_rows((x, y), jax.random.permutation(order_key, self.points))
+        first, second = jax.random.uniform(sizes_key, (2,))
         places = jnp.arange(self.points)
         context = self.fewest + jnp.floor(first * (self.points - 2 * self.fewest + 1))
         end = context + self.fewest + jnp.floor(second * (self.points - context - self.fewest + 1))
-        return *self.function(key), places < context, (places >= context) & (places < end)
+        x, y = (a.reshape(self.points, -1) for a in (x, y))
+        return x, y, places < context, (places >= context) & (places < end)
+
+
+def _keys(key: jax.Array) -> list[jax.Array]:
+    return [jax.random.fold_in(key, purpose) for purpose in range(3)]
 
 
 class PriorTasks(Tasks):
@@ -91,6 +107,7 @@ class PriorTasks(Tasks):
     Vectors as `low` and `high` give that many features.
     """
 
+    is_shuffled = True
     kernel: Kernel | Callable[[jax.Array], Kernel]
     noise_var: Any
     low: Any
@@ -123,7 +140,7 @@ class PriorTasks(Tasks):
 
         def score(key: jax.Array) -> jax.Array:
             # The context comes first, so y = root @ noise splits into a known part and the rest.
-            task, (_, root, noise) = TaskBatch(*self._one(key)), self._draw(key)
+            task, (_, root, noise) = TaskBatch(*self._one(key)), self._draw(_keys(key)[0])
             unknown = jnp.where(task.context, jnp.eye(self.points), root)
             return task.mean_over_targets(
                 held_out_density(matmul(unknown, noise), (unknown**2).sum(1))
@@ -132,7 +149,7 @@ class PriorTasks(Tasks):
         return self.each(score, key, count)
 
     def _draw(self, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-        kernel_key, x_key, y_key = jax.random.split(jax.random.fold_in(key, 0), 3)
+        kernel_key, x_key, y_key = jax.random.split(key, 3)
         kernel = (
             self.kernel if isinstance(self.kernel, Kernel) else as_kernel(self.kernel(kernel_key))
         )
@@ -147,6 +164,7 @@ class PriorTasks(Tasks):
 class DataTasks(Tasks):
     """Rows of one data set, drawn at random. No row is both context and target of a task."""
 
+    is_shuffled = True
     x: jax.Array
     y: jax.Array
 
@@ -162,5 +180,5 @@ class DataTasks(Tasks):
         return np.resize(mean, sample.shape[1]), np.resize(scale, sample.shape[1])
 
     def function(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        rows = distinct_rows(jax.random.fold_in(key, 0), len(self.y), self.points)
+        rows = distinct_rows(key, len(self.y), self.points)
         return jnp.asarray(self.x)[rows].reshape(self.points, -1), jnp.asarray(self.y)[rows]

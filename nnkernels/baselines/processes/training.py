@@ -15,7 +15,7 @@ import optax
 from nnkernels.baselines.loop import Objective, annealed, descend
 from nnkernels.baselines.processes.process import NeuralProcess
 from nnkernels.baselines.processes.tasks import TaskBatch, Tasks
-from nnkernels.checks import as_constant, as_count, as_key
+from nnkernels.checks import as_constant, as_count, as_key, as_rows
 from nnkernels.estimates import mean_and_scale
 
 STANDARDISING_TASKS = 400
@@ -52,7 +52,7 @@ def train_neural_process(
         )
     start_key, key = jax.random.split(as_key(key))
     sample = jax.device_get(eqx.filter_jit(tasks)(start_key, STANDARDISING_TASKS))
-    x, y = (array.reshape(-1, array.shape[-1]) for array in sample[:2])
+    x, y = (as_rows(a.reshape(-1, a.shape[-1]), "A sample of the tasks") for a in sample[:2])
     floor = as_constant(min_std, "min_std", positive=False)
     process = NeuralProcess(
         module, None, tasks.x_moments(x), mean_and_scale(y), floor, tasks.points
