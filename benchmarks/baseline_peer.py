@@ -3,6 +3,7 @@
 import itertools
 import json
 import sys
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,9 +11,8 @@ import numpy as np
 lazy import gpytorch
 lazy import torch
 
-from benchmarks.gp_workloads import timed
-
 FEATURES, LEARNING_RATE, NOISE_VAR = 13, 1e-3, 0.1
+REPEATS = 3
 
 
 class Workload(NamedTuple):
@@ -32,11 +32,24 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {
-    "exact-small": Workload(450, (50, 50, 2), 300),
-    "exact-large": Workload(2000, (1000, 500, 50, 2), 25),
-    "svi-small": Workload(20_000, (50, 50, 2), 1000, 64, 128),
-    "svi-large": Workload(20_000, (1000, 500, 50, 2), 300, 64, 512),
+    "exact-small": Workload(450, (50, 50, 2), 200),
+    "exact-large": Workload(2000, (1000, 500, 50, 2), 10),
+    "svi-small": Workload(20_000, (50, 50, 2), 600, 64, 128),
+    "svi-large": Workload(20_000, (1000, 500, 50, 2), 200, 64, 512),
 }
+
+
+def trainings(train: Callable[[], Callable]) -> dict[str, Any]:
+    """The seconds of a first call, and the median of later ones. `train` returns a predictor."""
+    seconds = []
+    for _ in range(1 + REPEATS):
+        started = time.perf_counter()
+        predict = train()
+        seconds.append(time.perf_counter() - started)
+    return {
+        "seconds": [seconds[0], np.median(seconds[1:])],
+        "result": np.asarray(predict()).tolist(),
+    }
 
 
 def in_gpytorch(workload: Workload, precision: str) -> Callable:
@@ -45,7 +58,7 @@ def in_gpytorch(workload: Workload, precision: str) -> Callable:
     x, y, x_test, _ = (torch.from_numpy(a).to(dtype) for a in workload.data())
     variational, exact = gpytorch.variational, workload.inducing is None
 
-    def mean() -> Any:
+    def train() -> Callable:
         torch.manual_seed(0)
         layers = [*(torch.nn.Linear(*pair), torch.nn.ReLU()) for pair in itertools.pairwise(sizes)]
         network, likelihood = (
@@ -89,12 +102,21 @@ def in_gpytorch(workload: Workload, precision: str) -> Callable:
                 for optimizer in optimizers:
                     optimizer.step()
                     optimizer.zero_grad()
-            with torch.no_grad(), gpytorch.settings.skip_posterior_variances():
+
+        def predict() -> Any:
+            settings = gpytorch.settings
+            with (
+                torch.no_grad(),
+                settings.max_cholesky_size(len(y)),
+                settings.skip_posterior_variances(),
+            ):
                 return model.eval()(x_test).mean
 
-    return mean
+        return predict
+
+    return train
 
 
 if __name__ == "__main__":
     name, precision = sys.argv[1:]
-    print(json.dumps(timed(in_gpytorch(WORKLOADS[name], precision), again=True)))
+    print(json.dumps(trainings(in_gpytorch(WORKLOADS[name], precision))))

@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cyclopts
@@ -13,8 +13,7 @@ import numpy as np
 import optax
 
 import nnkernels as nk
-from benchmarks.baseline_peer import LEARNING_RATE, NOISE_VAR, WORKLOADS
-from benchmarks.gp_workloads import timed
+from benchmarks.baseline_peer import LEARNING_RATE, NOISE_VAR, WORKLOADS, trainings
 from benchmarks.kernels import Row, duration, judged, print_table
 from benchmarks.measure import isolated
 
@@ -25,7 +24,7 @@ PROCESSES = {
     "attentive": nk.AttentiveProcess,
     "transformer": nk.TransformerProcess,
 }
-PROCESS_STEPS = 300
+PROCESS_STEPS = 200
 
 
 def deep_kernel(name: str) -> dict[str, Any]:
@@ -37,15 +36,15 @@ def deep_kernel(name: str) -> dict[str, Any]:
     options: dict[str, Any] = {"steps": workload.steps, "held_out": 0, "guess": False}
     warnings.simplefilter("ignore", nk.NotConverged)
 
-    def mean() -> Any:
+    def train() -> Callable:
         kernel = nk.DeepKernel(
             module, module.init(key, x[:1]), nk.RBF(np.ones(workload.widths[-1]))
         )
         gp = nk.GP(kernel, NOISE_VAR, solver=solver)
         gp = nk.train_deep_kernel(gp, x, y, key=key, optimizer=adam, **options)
-        return gp.condition(x, y).mean(x_test)
+        return lambda: gp.condition(x, y).mean(x_test)
 
-    return timed(mean, again=True)
+    return trainings(train)
 
 
 def raced(python: str, name: str) -> Iterator[Row]:
@@ -66,12 +65,12 @@ def raced(python: str, name: str) -> Iterator[Row]:
 
 def process(name: str) -> Row:
     tasks, key = nk.PriorTasks(nk.RBF(0.35), 0.02**2), jax.random.key(0)
-    first, second = timed(
-        lambda: (
-            nk.train_neural_process(PROCESSES[name](), tasks, key=key, steps=PROCESS_STEPS).losses
-        ),
-        again=True,
-    )["seconds"]
+
+    def train() -> Callable:
+        process = nk.train_neural_process(PROCESSES[name](), tasks, key=key, steps=PROCESS_STEPS)
+        return lambda: process.losses
+
+    first, second = trainings(train)["seconds"]
     return name, duration(first - second), f"{PROCESS_STEPS / second:.3g}"
 
 

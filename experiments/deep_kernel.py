@@ -32,18 +32,18 @@ PUBLISHED: dict[str, Any] = {
     },
     "boston": {"plain GP": [-0.33, 0.05], "full batch": [-67.55, 3.97]},
 }
+LONGER = {"sml": 9000, "parkinsons": 9000, "pumadyn32nm": 7000}
 SETTINGS = {
     "seed": 0,
-    "sets": list(PUBLISHED["rmse"]),
+    "steps": dict.fromkeys(PUBLISHED["rmse"], 3000) | LONGER,
     "splits": 5,
-    "steps": 3000,
     "boston_splits": 10,
     "boston_rows": None,
     "default_steps": 2000,
     "full_batch_steps": 6000,
 }
 QUICK = {
-    "sets": [],
+    "steps": {},
     "boston_splits": 2,
     "boston_rows": 100,
     "default_steps": 500,
@@ -57,18 +57,17 @@ OBER = nk.MLP([50, 50, 2])
 def compute(
     *,
     seed: int,
-    sets: list[str],
+    steps: dict[str, int],
     splits: int,
-    steps: int,
     boston_splits: int,
     boston_rows: Any,
     **boston_steps: int,
 ) -> dict[str, Any]:
     key, rmse = jax.random.key(seed), {}
-    for name in nk.track(sets, len(sets), "Sets"):
+    for name, count in nk.track(steps.items(), len(steps), "Sets"):
         x, y, folds = nk.data.uci_dkl(name)
         rmse[name] = nk.mean_and_stderr(
-            [wilson(x, y, *fold, steps, key) for fold in folds[:splits]]
+            [wilson(x, y, *fold, count, key) for fold in folds[:splits]]
         )
     x, y = (part[:boston_rows] for part in nk.data.uci("boston"))
     folds = [*ShuffleSplit(boston_splits, test_size=0.1, random_state=seed).split(x)]
@@ -138,7 +137,8 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
     ours = np.reshape([*rmse.values()], (-1, 2))
     nk.plots.points(sets, places, *(ours / paper[:, :1]).T, name="ours ± standard error")
     nk.plots.points(sets, places + 0.15, *(paper / paper[:, :1]).T, name="paper", series=1)
-    sets.set_xticks(places, [*rmse], rotation=20)
+    sets.set_xticks(places, [*rmse], rotation=30, ha="right", rotation_mode="anchor")
+    sets.axhline(1.15, color="0.6", linestyle=":", label="15% above the paper")
     nk.plots.label(sets, "", "Test RMSE over the paper's", "Wilson et al. 2016")
 
     mean, stderr = (np.transpose(part) for part in boston["curve"])
@@ -151,7 +151,9 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
         for ax, value in zip((densities, errors), boston[name][0], strict=False):
             nk.plots.theory(ax, [0, mean[3, -1]], [value] * 2, name=name, series=series)
     densities.set_yscale("symlog", linthresh=1)
+    densities.set_yticks([0, -0.5, -1, -3, -10, -30])
     densities.yaxis.set_major_formatter("{x:g}")
+    errors.set_ylim(-0.02, 0.75)
     nk.plots.label(errors, "Steps", "Test RMSE", "Boston: the training rows are memorised")
     nk.plots.label(densities, "Steps", "Test log density", "Boston: confidence runs away")
     nk.plots.save(fig, out / "deep-kernel.png")
