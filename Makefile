@@ -1,10 +1,10 @@
 PYTHON ?= python3
-# JAX 0.4.30, which `bench-finite` gives to the peer, has no build for a later Python.
+# JAX 0.4.30, which `bench-finite` and `recorded` give to the peer, has no build for a later Python.
 PEER_PYTHON ?= $(firstword $(wildcard $(shell pyenv root 2>/dev/null)/versions/3.12*/bin/python) python3.12)
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint bench bench-baselines bench-finite bench-gp
+.PHONY: demo test test-all lint bench bench-baselines bench-finite bench-gp recorded
 
 demo: $(VENV)/installed
 	$(BIN)/nnkernels compare
@@ -32,6 +32,9 @@ bench-gp: $(VENV)/installed-dev .venv-gp/installed
 
 bench-finite: $(VENV)/installed-dev .peer/installed .venv-peer/installed
 	$(BIN)/python -m benchmarks.finite .venv-peer/bin/python $(ARGS)
+
+recorded: .peer/installed .venv-peer/installed
+	.venv-peer/bin/python -m tests.recorded_programs
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

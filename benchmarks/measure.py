@@ -47,7 +47,7 @@ def ours(name: str, dtype: str, n1: int, n2: int, jit: bool = False) -> Timing:
     def call(x1: np.ndarray, x2: np.ndarray) -> Any:
         return workload.net.kernels(x1, x2, dtype=dtype)
 
-    return _time(jax.jit(call) if jit else call, *workload.inputs(n1, n2, dtype))
+    return timed(jax.jit(call) if jit else call, *workload.inputs(n1, n2, dtype))
 
 
 def theirs(name: str, dtype: str) -> Timing:
@@ -57,7 +57,7 @@ def theirs(name: str, dtype: str) -> Timing:
     kernel_fn = peer.kernel_fn(workload.net)
     call = jax.jit(lambda x1, x2: tuple(kernel_fn(x1, x2, ("nngp", "ntk"))))
     with jax.enable_x64(dtype == "float64"):  # in 64-bit mode the peer would promote float32
-        timings = [_time(call, *workload.inputs(n, n, dtype)) for n in workload.batches]
+        timings = [timed(call, *workload.inputs(n, n, dtype)) for n in workload.batches]
     return min(timings, key=lambda timing: timing.per_entry)._replace(corner=timings[-1].corner)
 
 
@@ -72,7 +72,7 @@ def peak_of_one_call(name: str, n: int, gradient: bool) -> int:
     return peak_bytes()
 
 
-def _time(call: Callable[..., Any], x1: np.ndarray, x2: np.ndarray) -> Timing:
+def timed(call: Callable[..., Any], x1: np.ndarray, x2: np.ndarray) -> Timing:
     seconds: list[float] = []
     while len(seconds) <= REPEATS and sum(seconds[1:]) < LONGEST_REPEATS:
         started = time.perf_counter()

@@ -29,7 +29,7 @@ def load(name: str) -> Any:
 
 def kernel_fn(net: nk.Layer) -> Callable:
     """The peer's kernel function for the same network. It takes Masked and Graphs inputs too."""
-    peer_fn = _translate(net, load("stax"))[2]
+    peer_fn = translate(net, load("stax"))[2]
 
     def call(x1: Any, x2: Any, get: Any) -> Any:
         options: dict[str, Any] = {}
@@ -46,15 +46,15 @@ def kernel_fn(net: nk.Layer) -> Callable:
     return call
 
 
-def _translate(layer: Any, stax: Any) -> Any:
+def translate(layer: Any, stax: Any) -> Any:
     name = type(layer).__name__
     match layer:
         case nk.Sequential():
-            return stax.serial(stax.Identity(), *(_translate(i, stax) for i in layer.flattened()))
+            return stax.serial(stax.Identity(), *(translate(i, stax) for i in layer.flattened()))
         case nk.Sum() | nk.Product() | nk.Concat():
             merge = stax.FanInSum() if isinstance(layer, nk.Sum) else stax.FanInProd()
             merge = stax.FanInConcat(layer.axis) if isinstance(layer, nk.Concat) else merge
-            branches = [_translate(branch, stax) for branch in layer.branches]
+            branches = [translate(branch, stax) for branch in layer.branches]
             return stax.serial(stax.FanOut(len(branches)), stax.parallel(*branches), merge)
         case nk.Dense() | nk.Conv():
             geometry = dataclasses.astuple(layer.window) if isinstance(layer, nk.Conv) else ()

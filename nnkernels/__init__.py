@@ -7,6 +7,7 @@ import jax
 lazy from . import architectures as architectures
 lazy from . import data as data
 lazy from . import metrics as metrics
+lazy from . import nt as nt
 lazy from . import plots as plots
 lazy from . import summaries as summaries
 lazy from .baselines.comparison import methods as methods
@@ -42,6 +43,7 @@ lazy from .finite.monte_carlo import MonteCarloNNGP as MonteCarloNNGP
 lazy from .finite.monte_carlo import MonteCarloNTK as MonteCarloNTK
 lazy from .finite.monte_carlo import kernel_draws as kernel_draws
 lazy from .finite.monte_carlo import monte_carlo as monte_carlo
+lazy from .finite.reading.graph import from_flax as from_flax
 lazy from .finite.sweep import WidthSweep as WidthSweep
 lazy from .finite.sweep import width_sweep as width_sweep
 lazy from .finite.training import DivergenceError as DivergenceError
@@ -132,8 +134,8 @@ lazy from .layers.combinators import Identity as Identity
 lazy from .layers.combinators import LearningRate as LearningRate
 lazy from .layers.combinators import Repeat as Repeat
 lazy from .layers.combinators import Sequential as Sequential
+lazy from .layers.covariances import Covariances as Covariances
 lazy from .layers.embedding import PositionalEmbedding as PositionalEmbedding
-lazy from .layers.evaluation import Covariances as Covariances
 lazy from .layers.graphs import Aggregate as Aggregate
 lazy from .layers.normalisation import Dropout as Dropout
 lazy from .layers.normalisation import LayerNorm as LayerNorm

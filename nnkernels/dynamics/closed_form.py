@@ -17,6 +17,7 @@ from nnkernels.checks import (
     error_if,
     require_finite,
 )
+from nnkernels.gp.gaussian import require_covariance_room
 from nnkernels.gp.prediction import Prediction, for_each_output, in_blocks
 from nnkernels.kernels.network import NNGP, NTK
 from nnkernels.layers.base import Layer, as_network
@@ -78,7 +79,7 @@ class ClosedForm(eqx.Module):
     @property
     def max_learning_rate(self) -> jax.Array:
         """2 N / λ_max(Θ): above this rate, gradient descent on the infinite network diverges."""
-        return 2 * self.y.size / self.ntk_spectrum.values[-1]
+        return stable_rate(self.ntk_spectrum.values[-1], self.y.size)
 
     def predict(self, x_test: Inputs, t: ArrayLike = jnp.inf) -> Prediction:
         """The mean Wᵀy over networks, and their variance K(x, x) - 2 Wᵀ K(X, x) + Wᵀ K W."""
@@ -90,6 +91,19 @@ class ClosedForm(eqx.Module):
 
         x_test = as_inputs_like(x_test, "x_test", self.x, "x")
         return Prediction(*in_blocks(at, x_test, self.x, times.ndim))
+
+    def cov(self, x_test: Inputs, t: ArrayLike = jnp.inf) -> jax.Array:
+        """The (m, m) covariance over networks of each output, after t's axes."""
+        x_test = as_inputs_like(x_test, "x_test", self.x, "x")
+        require_covariance_room(count_rows(x_test))
+        nngp, ntk = self.net.kernels(self.x, x_test, dtype=self.dtype)[:2]
+        prior = NNGP(self.net, dtype=self.dtype)(x_test)
+
+        def at(time: jax.Array) -> jax.Array:
+            weights = self.ntk_spectrum.apply(self._gain, self._parameter(time), ntk)
+            return trained_covariance(prior, nngp, self.nngp, weights)
+
+        return require_finite(for_each_time(at, self._times(t)))
 
     def evolve(
         self, x_test: Inputs, start: ArrayLike, start_test: ArrayLike, t: ArrayLike = jnp.inf
@@ -117,6 +131,17 @@ class ClosedForm(eqx.Module):
         return error_if(times, late & self.rounded_away, f"{ROUNDED_AWAY} Or stop at an earlier t.")
 
 
+def stable_rate(top_eigenvalue: Any, entries: Any, momentum: Any = 0.0) -> Any:
+    """2 N (1 + β) / λ_max, for N entries of y and momentum β. Lee et al. 2019, arXiv:1902.06720."""
+    return 2 * entries * (1 + momentum) / top_eigenvalue
+
+
+def trained_covariance(prior: Any, cross: Any, train: Any, weights: Any) -> jax.Array:
+    """That of f(x) - Wᵀ f(X), given the covariances of x with x, X with x, and X with X."""
+    half = matmul(weights.T, matmul(train, weights) / 2 - cross)
+    return prior + half + half.T
+
+
 def require_gaussian_outputs(owner: object, net: Layer, x: Inputs, dtype: DTypeLike | None) -> None:
     name = type(owner).__name__
     _, output = network_job(as_network(net), input_signal(net, x), Kernels._fields, dtype)
@@ -133,7 +158,7 @@ def as_outputs(values: ArrayLike, name: str, x: Inputs, y: jax.Array) -> jax.Arr
     return jnp.asarray(outputs, y.dtype).reshape(shape)
 
 
-def _for_each_time(fn: Any, times: jax.Array) -> Any:
+def for_each_time(fn: Any, times: jax.Array) -> Any:
     results = jax.lax.map(fn, times.ravel())
     return jax.tree.map(lambda leaf: leaf.reshape(times.shape + leaf.shape[1:]), results)
 
@@ -147,7 +172,7 @@ def _predict(
         var = prior_var + (weights * (matmul(flow.nngp, weights) - 2 * nngp)).sum(0)
         return matmul(weights.T, flow.y), for_each_output(var.clip(0), flow.y)
 
-    return _for_each_time(at, times)
+    return for_each_time(at, times)
 
 
 @jax.jit
@@ -157,7 +182,7 @@ def _change(flow: ClosedForm, times: jax.Array, ntk: jax.Array, residual: jax.Ar
         weights = flow.ntk_spectrum.apply(flow._gain, flow._parameter(time), columns)
         return matmul(ntk, weights.reshape(residual.shape))
 
-    return _for_each_time(at, times)
+    return for_each_time(at, times)
 
 
 @jax.jit

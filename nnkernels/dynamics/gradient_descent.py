@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike, DTypeLike
 
 from nnkernels.checks import Inputs, Scalar, as_momentum, as_scale, error_if, is_traced
-from nnkernels.dynamics.closed_form import ClosedForm
+from nnkernels.dynamics.closed_form import ClosedForm, stable_rate
 from nnkernels.layers.base import Layer
 from nnkernels.precision import matmul
 
@@ -53,8 +53,8 @@ class GradientDescent(ClosedForm):
     @property
     def max_learning_rate(self) -> jax.Array:
         """2 N (1 + β) / λ_max(Θ) for momentum β, and that over 1 + 2β with Nesterov's."""
-        factor = (1 + self.momentum) / (1 + 2 * self.momentum * self.nesterov)
-        return factor * super().max_learning_rate
+        rate = stable_rate(self.ntk_spectrum.values[-1], self.y.size, self.momentum)
+        return rate / (1 + 2 * self.momentum * self.nesterov)
 
     def _duration(self, t: jax.Array) -> jax.Array:
         whole = jnp.isinf(t) | ((t == t.round()) & (t < 2.0**STEP_BITS))

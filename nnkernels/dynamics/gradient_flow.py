@@ -38,6 +38,11 @@ class GradientFlow(ClosedForm):
 
     @staticmethod
     def _gain(values: jax.Array, parameter: jax.Array) -> jax.Array:
-        ended = jnp.isinf(parameter)
-        learnt = -jnp.expm1(-values * jnp.where(ended, 0, parameter))
-        return jnp.where(ended, values > 0, learnt) / jnp.where(values > 0, values, 1)
+        return flow_gain(values, parameter)
+
+
+def flow_gain(values: jax.Array, time: jax.Array) -> jax.Array:
+    """(1 - exp(-λ time)) / λ, or 0 where λ is. The time may be infinite."""
+    ended = jnp.isinf(time)
+    learnt = -jnp.expm1(-values * jnp.where(ended, 0, time))
+    return jnp.where(ended, values > 0, learnt) / jnp.where(values > 0, values, 1)

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from nnkernels.checks import Inputs, count_rows, take_rows
 from nnkernels.finite.factors import Factors
 from nnkernels.finite.sampler import Sampler
-from nnkernels.finite.twin import FiniteNetwork, Probe
+from nnkernels.finite.twin import FiniteNetwork
+from nnkernels.finite.weights import Probe
 from nnkernels.layers.affine import Dense
 from nnkernels.layers.base import Layer
 from nnkernels.layers.evaluation import find, require_flat

@@ -86,6 +86,15 @@ class Attention(WeightedLayer):
         return (Coupled(rule, signal.shape, signal.shape, entries), *steps), output
 
     def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:
+        units = scope.units(self.width_factor)
+        heads = 1 if self.tied else math.ceil(units**0.5)
+        return self.attend(x, scope, outputs, (heads, units, math.ceil(units / heads)))
+
+    def attend(
+        self, x: jax.Array, scope: Scope, outputs: int | None, sizes: tuple[int, int, int]
+    ) -> jax.Array:
+        """The finite form with this many heads, and channels for each one's keys and values."""
+        heads, units, value_units = sizes
         _require_positions(x.shape[1:-1])
         if scope.base_width and not self.tied:
             raise ArchitectureError('muP needs scaling="1/d".')
@@ -93,8 +102,6 @@ class Attention(WeightedLayer):
         embedded = plain
         if self.positions:
             embedded = scope.masked(self.positions.forward(x, scope, None)), True
-        units = scope.units(self.width_factor)
-        heads = 1 if self.tied else math.ceil(units**0.5)
 
         def project(kind: str, source: tuple[jax.Array, bool], size: int) -> jax.Array:
             rows, wide = source[0].reshape(len(x), -1, source[0].shape[-1]), source[1]
@@ -103,9 +110,7 @@ class Attention(WeightedLayer):
 
         keys = project("Keys", embedded, units)
         queries = keys if self.tied else project("Queries", embedded, units)
-        values = project(
-            "Values", embedded if self.embed_values else plain, math.ceil(units / heads)
-        )
+        values = project("Values", embedded if self.embed_values else plain, value_units)
         logits = matmul(queries, keys.mT) / (units if self.tied else units**0.5)
         mask = None if scope.mask is None else scope.mask.reshape(len(x), 1, 1, -1)
         mixed = (

@@ -10,7 +10,7 @@ from jax.typing import DTypeLike
 
 from nnkernels.checks import Inputs, as_choice, as_count, is_traced
 from nnkernels.layers import evaluation
-from nnkernels.layers.evaluation import Covariances
+from nnkernels.layers.covariances import Covariances, covariances, propagate
 from nnkernels.layers.scope import Scope as Scope
 from nnkernels.layers.signal import Signal
 from nnkernels.limit.results import LayerKernels
@@ -81,13 +81,13 @@ class Layer(eqx.Module):
         self, x1: Inputs, x2: Inputs | None = None, *, dtype: DTypeLike | None = None
     ) -> Covariances:
         """The kernels at the output, with all else that `propagate` needs to go on from there."""
-        return evaluation.covariances(self, x1, x2, dtype)
+        return covariances(self, x1, x2, dtype)
 
     def propagate(self, covariances: Covariances) -> Covariances:
         """Carry another network's `covariances` through this one."""
         if not isinstance(covariances, Covariances):
             raise TypeError("propagate starts from what `net.covariances(x1, x2)` returns.")
-        return evaluation.propagate(self, covariances)
+        return propagate(self, covariances)
 
     def finite(
         self,

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -21,13 +20,11 @@ from nnkernels.checks import (
     count_rows,
     error_if,
 )
-from nnkernels.inputs import Extras, unpack
+from nnkernels.inputs import unpack
 from nnkernels.layers.masks import MaskRecipe, remask
 from nnkernels.layers.signal import ArchitectureError, Signal, blaming
 from nnkernels.limit import tiles
-from nnkernels.limit.covariances import Tile
 from nnkernels.limit.jobs import OVERFLOW
-from nnkernels.limit.layouts import Layout
 from nnkernels.limit.network_job import NetworkJob
 from nnkernels.limit.results import Kernels, LayerKernels, MonteCarloKernels
 from nnkernels.limit.sampling import AveragedJob
@@ -35,17 +32,6 @@ from nnkernels.limit.steps import Shape, Snapshot, Step, Steps
 from nnkernels.memory import require_memory
 from nnkernels.precision import resolve_dtype
 lazy from nnkernels.layers.base import Layer
-
-
-class Covariances(eqx.Module):
-    """The state of the recursion: both kernels, and the NNGP of each input with itself."""
-
-    nngp: jax.Array
-    ntk: jax.Array
-    own1: jax.Array
-    own2: jax.Array
-    extras: tuple[Extras, Extras]
-    signal: Signal = eqx.field(static=True)
 
 
 def find(net: Layer | Steps, trait: str) -> list[Any]:
@@ -110,12 +96,13 @@ def network_job(
     *,
     snapshots: bool = False,
     with_errors: bool = False,
+    equal_positions: bool = False,
 ) -> tuple[NetworkJob | AveragedJob, Signal]:
     """The job for a network's kernels, and the signal at its output."""
     leaves, structure = jax.tree.flatten(net)
     plain = all(type(leaf) is float for leaf in leaves)
     build = _build_job if plain else _build_job.__wrapped__  # arrays and tracers have no hash
-    options = wanted, resolve_dtype(dtype), snapshots, with_errors
+    options = wanted, resolve_dtype(dtype), snapshots, with_errors, equal_positions
     return build(structure, tuple(leaves), signal, *options)
 
 
@@ -128,6 +115,7 @@ def _build_job(
     dtype: np.dtype,
     snapshots: bool,
     with_errors: bool,
+    equal_positions: bool,
 ) -> tuple[NetworkJob | AveragedJob, Signal]:
     leaves = error_if(leaves, any_not_finite(leaves), "A hyperparameter is NaN or infinite.")
     net = jax.tree.unflatten(structure, leaves)
@@ -138,7 +126,8 @@ def _build_job(
             "batch."
         )
     steps, output = chain(net.flattened(), signal, snapshots)
-    job = NetworkJob((*remask(signal.mask), *steps), signal.shape, wanted, dtype, signal.vocabulary)
+    steps = *remask(signal.mask), *steps
+    job = NetworkJob(steps, signal.shape, wanted, dtype, signal.vocabulary, equal_positions)
     return AveragedJob(job, with_errors) if find(steps, "is_sampled") else job, output
 
 
@@ -189,36 +178,3 @@ def layer_kernels(
     nngp, ntk = (jnp.moveaxis(history, -1, 0) for history in tiles.pairwise(job, x1, x2))
     names = tuple(layer.name for layer in layers)
     return LayerKernels(nngp, ntk, names, tuple(layer.has_weights for layer in layers))
-
-
-def covariances(net: Layer, x1: Inputs, x2: Inputs | None, dtype: DTypeLike | None) -> Covariances:
-    x1, x2 = as_input_pair(x1, x2)
-    job, output = _exact_job(net, input_signal(net, x1, x2), dtype)
-    nngp, ntk = tiles.pairwise(job, x1, x2)
-    sets = [x for x in (x1, x2) if x is not None]
-    own, extras = [tiles.diagonal(job, x)[0] for x in sets], [job.unpack(x)[1] for x in sets]
-    return Covariances(nngp, ntk, own[0], own[-1], (extras[0], extras[-1]), output)
-
-
-@jax.jit
-def propagate(net: "Layer", start: Covariances) -> Covariances:
-    """Untiled, since the caller already holds arrays of the size that the work needs."""
-    if find(net, "marks_own_input"):
-        raise ArchitectureError(
-            "Covariances do not say which inputs are the same, as Dropout needs."
-        )
-    job, output = _exact_job(net, start.signal, start.nngp.dtype)
-    layout = Layout(start.signal.shape, all_pairs=True)
-    owns = [Tile((own[:, None],) * 2, layout) for own in (start.own1, start.own2)]
-    statistics = map(job.statistics, owns, start.extras, strict=True)
-    nngp, ntk = job.cross(Tile((start.nngp, start.ntk), layout), *statistics)
-    own1, own2 = (kernels[0] for kernels in map(job.paired, owns, start.extras, strict=True))
-    end = Covariances(nngp, ntk, own1, own2, start.extras, output)
-    return error_if(end, any_not_finite(end), OVERFLOW)
-
-
-def _exact_job(net: Layer, signal: Signal, dtype: DTypeLike | None) -> tuple[NetworkJob, Signal]:
-    job, output = network_job(net, signal, Kernels._fields, dtype)
-    if isinstance(job, AveragedJob):
-        raise ArchitectureError("Covariances cannot carry the errors of layers that are sampled.")
-    return job, output

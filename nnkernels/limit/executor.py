@@ -65,7 +65,7 @@ class Pass:
                 case Banded():
                     tile = self._banded(stage, tile)
                 case Forked():
-                    tile = _merge([self.run(branch, tile) for branch in stage.plans], stage.product)
+                    tile = merge([self.run(branch, tile) for branch in stage.plans], stage.product)
         assert isinstance(tile, Tile)
         return tile
 
@@ -134,7 +134,7 @@ class Pass:
             case Coupled():
                 return self._coupled(step, tile)
             case Branches():
-                return _merge([self._steps(branch, tile) for branch in step.branches], step.product)
+                return merge([self._steps(branch, tile) for branch in step.branches], step.product)
             case Repeat():
                 return self._repeat(step, tile)
             case Snapshot():
@@ -217,7 +217,7 @@ def _at_equal_positions(tile: Tile) -> Tile:
     return tile.at(replace(tile.layout, all_pairs=False))
 
 
-def _merge(tiles: list[Tile], product: bool) -> Tile:
+def merge(tiles: list[Tile], product: bool) -> Tile:
     def combine(a: tuple, b: tuple) -> tuple:
         if product:
             return (a[0] * b[0], *(s * b[0] + a[0] * t for s, t in zip(a[1:], b[1:], strict=True)))

@@ -20,7 +20,8 @@ from nnkernels.limit.steps import MeanOverPositions, Shape, Snapshot, Steps, sha
 class NetworkJob(Job):
     """The kernels named in `wanted` at the output or, if the steps take snapshots, at each.
 
-    Snapshots come on the last axis of the results.
+    Snapshots come on the last axis of the results. An output with spatial axes has all pairs of
+    positions or, if `equal_positions`, only those.
     """
 
     pair_plan: planner.Plan
@@ -30,6 +31,7 @@ class NetworkJob(Job):
     dtype: np.dtype = eqx.field(static=True)
     vocabulary: int = eqx.field(static=True)
     snapshots: int = eqx.field(static=True)
+    all_pairs: bool = eqx.field(static=True)
     footprint: tuple[int, int] = eqx.field(static=True)
 
     def __init__(
@@ -39,14 +41,15 @@ class NetworkJob(Job):
         wanted: tuple[str, ...],
         dtype: np.dtype,
         vocabulary: int = 0,
+        equal_positions: bool = False,
     ):
         if steps and isinstance(steps[0], MeanOverPositions):
             shape = ()  # flattening the inputs themselves leaves one matrix product
         self.shape, self.wanted, self.dtype, self.vocabulary = shape, wanted, dtype, vocabulary
         self.snapshots = sum(isinstance(step, Snapshot) for step in walk(steps))
-        keeps_positions = bool(shape_after(steps, shape)) and not self.snapshots
+        self.all_pairs = bool(shape_after(steps, shape)) and not (self.snapshots or equal_positions)
         steps = fold(steps)
-        self.pair_plan = planner.plan(steps, shape, reach=np.inf if keeps_positions else 0)
+        self.pair_plan = planner.plan(steps, shape, reach=np.inf if self.all_pairs else 0)
         self.statistics_plan = planner.plan_statistics(steps, shape)
         working, held, _ = planner.footprint(self.pair_plan, shape)
         self.footprint = working, max(held, self.snapshots)
@@ -77,7 +80,7 @@ class NetworkJob(Job):
         return self._results(Pass({}, Pairs.BATCH, extras), self._tile(values, values))
 
     def mirror(self, result: Any) -> Any:
-        return result.swapaxes(0, 1) if self.snapshots else super().mirror(result)
+        return super().mirror(result) if self.all_pairs else result.swapaxes(0, 1)
 
     def statistics(self, paired: Tile | InputTile, extras: Extras) -> dict[int, Any]:
         """Each slot's statistics, for inputs paired with themselves."""

@@ -1,0 +1,1 @@
+"""Reads a network description out of an ordinary Flax module."""

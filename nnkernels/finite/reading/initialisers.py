@@ -1,0 +1,45 @@
+"""The variance that an initialiser gives, found exactly."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.stats
+
+from nnkernels.layers.signal import ArchitectureError
+from nnkernels.limit.steps import Shape
+
+# JAX's initialisers multiply one of these draws by a number. Each comes with its own variance.
+DRAWS: tuple[tuple[Callable, float], ...] = (
+    (jax.random.normal, 1.0),
+    (
+        lambda key, *rest: jax.random.truncated_normal(key, -2, 2, *rest),
+        scipy.stats.truncnorm.var(-2, 2),
+    ),
+    (lambda key, *rest: jax.random.uniform(key, *rest, -1), 1 / 3),
+)
+
+
+def variance(initialiser: Any, shape: Shape, name: str) -> float:
+    """Of each entry. The initialiser's draw is compared with the plain ones from the same key."""
+    with jax.core.eval_context(), jax.enable_x64(True):
+        arguments = jax.random.key(0), shape, np.float64
+        values = np.asarray(initialiser(*arguments))
+        if not values.any():
+            return 0.0
+        again = jax.random.key(1), *arguments[1:]  # one entry alone is in proportion to anything
+        values = np.append(values, initialiser(*again))
+        for draw, own in DRAWS:
+            ratios = values / np.append(draw(*arguments), draw(*again))
+            if np.allclose(ratios, ratios[0], rtol=1e-6, atol=0):
+                return float(own * ratios[0] ** 2)
+    raise ArchitectureError(
+        f"its {name} is not zero, nor a centred normal, truncated normal or uniform draw."
+    )
+
+
+def weight_std(initialiser: Any, shape: Shape) -> float:
+    """w_std, for a kernel whose last axis holds the outputs."""
+    return math.sqrt(variance(initialiser, shape, "kernel_init") * math.prod(shape[:-1]))

@@ -1,0 +1,37 @@
+"""A run of elementwise operations on one signal, as an activation."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import nnkernels as nk
+from nnkernels.layers.signal import ArchitectureError
+
+ELEMENTWISE = frozenset(
+    """abs add and asinh atan cbrt clamp convert_element_type copy cos cosh div eq erf erfc exp exp2
+    expm1 ge gt integer_pow le log log1p logistic lt max min mul ne neg not or pow rsqrt select_n
+    sign sin sinh sqrt square sub tanh""".split()  # noqa: SIM905
+)
+PROBES = np.r_[-np.geomspace(1e-4, 1e4, 200), np.geomspace(1e-4, 1e4, 200)]
+EXACT = (nk.Relu(), nk.Erf(), nk.Gelu(), nk.Sin(), nk.Cos(), nk.Sign())
+
+
+def as_layer(fn: Callable[[Any], Any]) -> nk.Layer:
+    """With a closed form, if the function has the values of one."""
+    with jax.enable_x64(True):
+        values, probes = np.asarray(fn(jnp.asarray(PROBES)), float), jnp.asarray(PROBES)
+        left, right = (values / PROBES)[[0, -1]].tolist()
+        if np.allclose(values, np.where(PROBES < 0, left, right) * PROBES, rtol=1e-12, atol=0):
+            if np.isclose(left, right, rtol=1e-12, atol=0):
+                return nk.Identity() if right == 1 else nk.Scale(right)
+            return nk.Relu() if (left, right) == (0, 1) else nk.ABRelu(left, right)
+        for layer in EXACT:
+            if np.allclose(values, layer(probes), rtol=1e-12, atol=1e-14):
+                return layer
+    try:
+        return nk.Activation(fn)
+    except ValueError:
+        raise ArchitectureError("it jumps, has a kink away from 0, or is not finite.") from None
