@@ -217,3 +217,8 @@ def test_retrieval(run):
 def test_leaderboard(run):
     digits = nk.Comparison(**run("leaderboard")[0]["digits"])
     assert digits["GP"]["error"].mean < digits["retrieval"]["error"].mean < 0.15
+
+
+def test_distillation(run):
+    (results,), _ = run("distillation")
+    assert results["learned"] > results["random"][0] + 0.1

@@ -17,7 +17,7 @@ TOKENS = np.array([[0, 1, 2, 1], [3, 1, 2, 2], [0, 4, 4, 1]])
 
 class Module(nn.Module):
     body: object
-    width: int = 8
+    width: int = 16
 
     @nn.compact
     def __call__(self, x):
@@ -82,20 +82,19 @@ def ratios(body, width, draws):
 @pytest.mark.parametrize("body", everyday(CASES, [mlp]), ids=lambda body: body.__name__)
 def test_wide_instances_have_its_kernels(body):
     """Within four standard errors and a bias that falls with width, which 6% would exceed."""
-    gaps = []
-    for width, draws in ((16, 300), (256, 150)):
+    gaps, wide = [], 576 if body is transformer else 256  # whose heads have only √width channels
+    for width, draws in ((16, 300), (wide, 150)):
         samples, limit = ratios(body, width, draws)
         mean, stderr = nk.mean_and_stderr(samples)
         gaps.append(np.abs(mean - limit).max())
-    allowed = 4 * stderr + gaps[0] / 8
-    print(gaps, allowed.max())
+    allowed = 4 * stderr + 2 * gaps[0] * 16 / wide
     assert (np.abs(mean - limit) < allowed).all()
     assert all((np.abs(mean - f * limit) > allowed).any((1, 2)).all() for f in (0.94, 1.06))
 
 
 def test_variances_and_widths_are_exact():
-    first = nk.Dense(w_std=2**0.5, b_std=0.3, width_factor=8, parameterisation="standard")
-    second = nk.Dense(w_std=(16 / 24) ** 0.5, b_std=0, width_factor=16, parameterisation="standard")
+    first = nk.Dense(w_std=2**0.5, b_std=0.3, width_factor=16, parameterisation="standard")
+    second = nk.Dense(w_std=(32 / 48) ** 0.5, b_std=0, width_factor=32, parameterisation="standard")
     last = nk.Dense(parameterisation="standard")
     net = nk.Sequential(first, nk.Activation(jax.nn.mish), second, nk.LeakyRelu(0.2), last)
     assert_allclose(nk.from_flax(Module(mlp), FLAT).kernels(FLAT), net.kernels(FLAT), rtol=1e-6)
@@ -133,7 +132,7 @@ def straight_through(x):
 
 straight_through.defjvp(lambda x, t: (straight_through(*x), *t))
 REFUSED = {
-    "reduce_max": lambda _, x, w: nn.softmax(nn.Dense(w)(x)),
+    "softmax": lambda _, x, w: nn.softmax(nn.Dense(w)(x)),
     "BatchNorm": lambda _, x, w: nn.BatchNorm(use_running_average=True)(nn.Dense(w)(x)),
     "dot_general": lambda m, x, w: x @ m.param("w", nn.initializers.normal(), (5, w)),
     "mul.*parameter": lambda m, x, w: nn.Dense(w)(x) * m.param("s", nn.initializers.ones, ()),

@@ -49,18 +49,28 @@ ACTIVATIONS = {
     "ABRelu": (0.3, -1.2), "Abs": (), "Cos": (1.1, 0.7, 0.3), "Erf": (1.1, 0.7, 0.3),
     "Exp": (1.1, 0.4), "Gabor": (), "Gaussian": (1.1, -0.6), "Gelu": (), "Hermite": (3,),
     "LeakyRelu": (0.2,), "Monomial": (3,), "Polynomial": ([0.3, 1, -0.5],), "Rbf": (0.6,),
-    "RectifiedMonomial": (2,), "Relu": (True,), "Sigmoid_like": (), "Sign": (),
-    "Sin": (1.1, 0.7, 0.3), "ExpNormalized": (0.7, -0.5),
+    "Relu": (True,), "Sigmoid_like": (), "Sign": (),
+    "Sin": (1.1, 0.7, 0.3),
     "Elementwise": (jnp.sin, lambda c, a, b: jnp.exp(-(a + b) / 2) * jnp.sinh(c)),
 }  # fmt: skip
 
 
-@pytest.mark.parametrize("name", everyday(ACTIVATIONS, ["Erf", "Elementwise"]))
+@pytest.mark.parametrize("name", everyday(ACTIVATIONS, ["Elementwise"]))
 def test_activations(name):
     def build(s):
-        return s.serial(dense(s), getattr(s, name)(*ACTIVATIONS[name]), dense(s, 2))
+        unit = [s.LayerNorm()] if name == "Hermite" else []  # the peer assumes variance 1
+        return s.serial(dense(s), *unit, getattr(s, name)(*ACTIVATIONS[name]), dense(s, 2))
 
-    assert_same_network(build, *FLAT, finite=name != "ExpNormalized")
+    assert_same_network(build, *FLAT)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("layer", [("RectifiedMonomial", 2), ("ExpNormalized", 0.7, -0.5)])
+def test_activations_of_which_the_peer_gets_only_the_kernels_right(layer):
+    """It has NaN in cov1 for the first, and no finite form for the second."""
+    ours, theirs = (s.serial(dense(s), getattr(s, layer[0])(*layer[1:])) for s in (OURS, THEIRS))
+    assert_same_trees(*(tuple(net[2](*FLAT, ("nngp", "ntk"))) for net in (ours, theirs)))
+    assert_allclose(ours[2](*FLAT).cov1, ours[2](FLAT[0]).nngp.diagonal(), equal_nan=False)
 
 
 @pytest.mark.exhaustive
@@ -179,13 +189,42 @@ def test_a_masked_text_model(constant):
     assert_same_trees(ours, theirs)
 
 
+MOVING = {
+    "valid": lambda s: s.Conv(3, (3,), b_std=0.2),
+    "strided": lambda s: s.Conv(3, (4,), (2,), "SAME", b_std=0.2),
+    "circular": lambda s: s.Conv(3, (3,), (2,), "CIRCULAR", b_std=0.2),
+    "local": lambda s: s.ConvLocal(3, (2,), b_std=0.2),
+    "transposed": lambda s: s.ConvTranspose(3, (3,), (2,), "SAME", b_std=0.2),
+    "mean": lambda s: s.AvgPool((3,), (2,), "SAME"),
+    "edges": lambda s: s.AvgPool((3,), None, "SAME", True),
+    "sum": lambda s: s.SumPool((2,)),
+    "norm": lambda s: s.LayerNorm((1, 2)),
+    "resize": lambda s: s.ImageResize((-1, 9, -1), "linear"),
+    "index": lambda s: s.Index(s.Slice[:, 1::2]),
+    "contract": lambda s: s.DotGeneral(
+        lhs=jnp.eye(6)[::2] * 2, dimension_numbers=(((1,), (1,)), ((), ()))
+    ),
+}
+
+
+@pytest.mark.parametrize("name", everyday(MOVING, ["valid"]))
+def test_masks_move_as_in_the_peer(name):
+    def build(s):
+        axes = {"batch_axis": 1} if name == "contract" else {}
+        tail = dense(s, **axes), s.Erf(), s.GlobalAvgPool(**axes)
+        return s.serial(dense(s), MOVING[name](s), *tail)
+
+    assert_same_network(build, *PADDED, mask_constant=9.0)
+
+
 @pytest.mark.parametrize("kind", everyday(["dense", "sparse", "two axes", "to_dense"], ["sparse"]))
 def test_a_graph_network(kind):
     rng, options, sets = np.random.default_rng(0), {}, IMAGES if kind == "two axes" else ROWS
     patterns = [rng.random((len(x), *2 * x.shape[1:-1])) for x in sets]
     if kind == "sparse":
         options = {"implementation": "SPARSE"}
-        patterns = [rng.integers(-1, 6, (len(x), 9, 2)) for x in sets]
+        patterns = [rng.integers(0, 6, (len(x), 9, 2)) for x in sets]
+        patterns[0][1, 5:] = patterns[1][0, 2:] = -1
     elif kind == "to_dense":
         options = {"to_dense": lambda p: p[:, :, None] * p[:, None], "aggregate_axis": 1}
         patterns = [rng.random((len(x), 6)) for x in sets]

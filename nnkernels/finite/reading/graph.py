@@ -15,6 +15,7 @@ import numpy as np
 import nnkernels as nk
 from nnkernels.checks import as_inputs, example_shape
 from nnkernels.finite.reading import pointwise, positions
+from nnkernels.finite.reading.initialisers import variance
 from nnkernels.finite.reading.modules import table_variance
 from nnkernels.finite.reading.tracing import Node, trace
 from nnkernels.finite.reading.values import (
@@ -22,6 +23,7 @@ from nnkernels.finite.reading.values import (
     fixed_number,
     fixed_value,
     in_order,
+    initialiser_of,
 )
 from nnkernels.layers import paths
 from nnkernels.layers.evaluation import chain, input_signal
@@ -57,7 +59,7 @@ class _Refusal(ArchitectureError):
 
 class _Reader:
     def __init__(self, x: Any):
-        self.x, self.modules = x, set[tuple[str, ...]]()
+        self.x, self.used = x, set[object]()
         self.bases: dict[Node, Node | None] = {}
         self.paths: dict[Node, Path] = {}
 
@@ -123,10 +125,10 @@ class _Reader:
             self._use_once(call.module.path)
         return layer
 
-    def _use_once(self, path: tuple[str, ...]) -> None:
-        if path in self.modules:
+    def _use_once(self, weights: object) -> None:
+        if weights in self.used:
             raise ArchitectureError("its weights are used a second time.")
-        self.modules.add(path)
+        self.used.add(weights)
 
     def _with_fixed(self, node: Node, signals: list[Node]) -> Path:
         """A signal meets an array that does not depend on the input: a vector for each position."""
@@ -134,21 +136,14 @@ class _Reader:
         if node.name != "add" or node.shape != signals[0].shape:
             raise ArchitectureError("it combines the signal with an array or a parameter.")
         table = fixed[0]
-        while (
-            table.name in ("broadcast_in_dim", "convert_element_type", "reshape")
-            and not table.parameter
-        ):
+        while table.name in ("broadcast_in_dim", "convert_element_type", "reshape"):
             table = table.inputs[0]
-        if table.shape[-len(node.shape) + 1 :] != node.shape[1:] or math.prod(
-            table.shape
-        ) != math.prod(node.shape[1:]):
+        each = node.shape[1:]
+        if table.shape[-len(each) :] != each or math.prod(table.shape) != math.prod(each):
             raise ArchitectureError("what it adds is not one learned vector for each position.")
-        var = self._table_variance(table)
-        layer = (
-            nk.LearningRate(1 / var, nk.PositionalEmbedding(w_std=var**0.5))
-            if var
-            else nk.Identity()
-        )
+        if not (var := self._table_variance(table)):
+            return self.path(signals[0])
+        layer = nk.LearningRate(1 / var, nk.PositionalEmbedding(w_std=var**0.5))
         return _then(self.path(signals[0]), layer)
 
     def _table_variance(self, table: Node) -> float:
@@ -157,14 +152,10 @@ class _Reader:
             if rows is not None and len(np.unique(rows)) == np.size(rows):
                 self._use_once(own.path)
                 return table_variance(own)
-        elif table.parameter:
-            self._use_once((table.parameter,))
-            if fixed_number(table, trained=True) == 0:
-                return 0.0
-            is_normal = table.name == "mul" and table.inputs[0].name == "_normal"
-            if is_normal and (std := fixed_number(table.inputs[1])) is not None:
-                return float(std) ** 2
-        raise ArchitectureError("what it adds is neither nn.Embed nor a normal or zero parameter.")
+        elif table.start:
+            self._use_once(table)
+            return variance(initialiser_of(table.start), table.shape, "parameter", table.aval.dtype)
+        raise ArchitectureError("what it adds is neither nn.Embed nor a parameter.")
 
 
 def _then(path: Path, layer: nk.Layer) -> Path:

@@ -22,18 +22,20 @@ DRAWS: tuple[tuple[Callable, float], ...] = (
 )
 
 
-def variance(initialiser: Any, shape: Shape, name: str) -> float:
+def variance(initialiser: Any, shape: Shape, name: str, dtype: Any = np.float64) -> float:
     """Of each entry. The initialiser's draw is compared with the plain ones from the same key."""
     with jax.core.eval_context(), jax.enable_x64(True):
-        arguments = jax.random.key(0), shape, np.float64
-        values = np.asarray(initialiser(*arguments))
+        arguments = jax.random.key(0), shape, dtype
+        values = np.asarray(initialiser(*arguments), float)
+        if values.shape != tuple(shape):
+            raise ArchitectureError(f"the initialiser of its {name} cannot be read.")
         if not values.any():
             return 0.0
         again = jax.random.key(1), *arguments[1:]  # one entry alone is in proportion to anything
-        values = np.append(values, initialiser(*again))
+        values = np.append(values, np.asarray(initialiser(*again), float))
         for draw, own in DRAWS:
             ratios = values / np.append(draw(*arguments), draw(*again))
-            if np.allclose(ratios, ratios[0], rtol=1e-6, atol=0):
+            if np.allclose(ratios, ratios[0], rtol=1e-5, atol=0):
                 return float(own * ratios[0] ** 2)
     raise ArchitectureError(
         f"its {name} is not zero, nor a centred normal, truncated normal or uniform draw."

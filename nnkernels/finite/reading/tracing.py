@@ -1,6 +1,7 @@
 """Traces a module into a flat list of operations, in which each of Flax's layers is one."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +15,6 @@ from nnkernels.finite.reading.modules import READERS
 
 # Their own derivatives are the true ones. Another function's may not be, which changes the NTK.
 PLAIN_DERIVATIVES = ("relu", "relu6", "logaddexp", "_logaddexp", "softplus", "log1mexp")
-RANDOM_DRAWS = ("_normal", "_truncated_normal", "_uniform")
 FIRST_ARGUMENTS = ("inputs", "inputs_q", "x")
 
 _layer = Primitive("layer")
@@ -32,15 +32,19 @@ class LayerCall:
 
 @dataclasses.dataclass(eq=False)
 class Node:
-    """A value, and how it comes about: from `inputs`, as a `constant`, or as the module's input."""
+    """A value, and how it comes about: from `inputs`, as a `constant`, or as an argument."""
 
     name: str
-    shape: tuple[int, ...]
+    aval: Any
     inputs: tuple[Node, ...] = ()
     equation: Any = None
     constant: Any = None
     place: str = ""
-    parameter: str | None = None  # its path, if it is trained
+    start: Node | None = None  # of a parameter: how it is initialised
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return getattr(self.aval, "shape", ())
 
     @property
     def params(self) -> dict[str, Any]:
@@ -48,7 +52,7 @@ class Node:
 
 
 def trace(module: nn.Module, x: Any, options: dict[str, Any]) -> Node:
-    """The node of the module's output, as it is first initialised."""
+    """The node of the module's output. Each of its variables is a node named "parameter"."""
 
     def marked(method: Callable, args: tuple, kwargs: dict, context: Any) -> Any:
         result, own = method(*args, **kwargs), context.module
@@ -58,23 +62,23 @@ def trace(module: nn.Module, x: Any, options: dict[str, Any]) -> Node:
         call = LayerCall(own, lambda: READERS[type(own)](own, *args, **kwargs), result.shape)
         return _layer.bind(first, call=call)
 
-    def run(x: Any, key: jax.Array) -> Any:
+    def run(variables: Any, x: Any, key: jax.Array) -> Any:
         with nn.intercept_methods(marked):
-            output, variables = module.init_with_output(key, x, **options)
+            output, _ = module.apply(variables, x, rngs=key, mutable=True, **options)
         if not isinstance(output, jax.Array):
             raise TypeError(f"The module must return one array, not a {type(output).__name__}.")
-        return output, variables.get("params", {})
+        return output
 
-    closed, (_, params) = jax.make_jaxpr(run, return_shape=True)(x, jax.random.key(0))
-    output, *leaves = _nodes(closed, [Node("input", x.shape), Node("key", ())], "")
-    for node, (path, _) in zip(leaves, jax.tree.leaves_with_path(params), strict=True):
-        node.parameter = jax.tree_util.keystr(path, simple=True, separator="/")
-    return output
+    key = jax.random.key(0)
+    init = jax.make_jaxpr(functools.partial(module.init, **options), return_shape=True)
+    (drawing, variables), arguments = init(key, x), [Node("key", key), Node("input", x)]
+    parameters = [Node("parameter", own.aval, start=own) for own in _nodes(drawing, arguments, "")]
+    return _nodes(jax.make_jaxpr(run)(variables, x, key), parameters + arguments[::-1], "")[0]
 
 
 def _nodes(closed: Any, arguments: list[Node], outer_place: str) -> list[Node]:
     def constant(value: Any) -> Node:
-        return Node("constant", jnp.shape(value), constant=value)
+        return Node("constant", jax.typeof(value), constant=value)
 
     known = dict(zip(closed.jaxpr.invars, arguments, strict=True))
     known |= dict(zip(closed.jaxpr.constvars, map(constant, closed.consts), strict=True))
@@ -90,13 +94,13 @@ def _nodes(closed: Any, arguments: list[Node], outer_place: str) -> list[Node]:
         )
         place = outer_place or f"{info.name_stack}, at {source_info_util.summarize(info)}"
         inner = equation.params.get("jaxpr", equation.params.get("call_jaxpr"))
-        called = inner.jaxpr.debug_info.func_name if name in ("jit", "custom_jvp_call") else None
-        if called and called not in RANDOM_DRAWS and (name == "jit" or called in PLAIN_DERIVATIVES):
+        called = inner.jaxpr.debug_info.func_name if name == "custom_jvp_call" else None
+        if name == "jit" or called in PLAIN_DERIVATIVES:
             results = _nodes(inner, inputs, place)
         else:
-            shapes = (getattr(variable.aval, "shape", ()) for variable in equation.outvars)
+            name = (called or name).lstrip("_")
             results = [
-                Node(called or name, s, tuple(inputs), equation, place=place) for s in shapes
+                Node(name, v.aval, tuple(inputs), equation, place=place) for v in equation.outvars
             ]
         known |= dict(zip(equation.outvars, results, strict=True))
     return [*map(read, closed.jaxpr.outvars)]

@@ -4,6 +4,7 @@ import graphlib
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -20,27 +21,35 @@ def in_order(output: Node, stop: Node | None = None) -> list[Node]:
     return [*graphlib.TopologicalSorter(sources).static_order()]
 
 
-def fixed_value(node: Node, trained: bool = False) -> Any:
-    """That of a node which is fixed, and neither random nor, unless `trained`, a parameter."""
-    values: dict[Node, Any] = {}
-    for own in in_order(node):
-        if own.name in ("key", "layer") or (own.parameter and not trained):
-            return None
-        if own.equation and (own.equation.primitive.multiple_results):
-            return None
-        values[own] = own.constant if own.name == "constant" else _applied(own, values)
+def fixed_value(node: Node, given: tuple[Node, Any] | None = None) -> Any:
+    """That of a node which rests only on constants and on the `given` node's value, or None."""
+    values = dict([given] if given else [])
+    for own in in_order(node, given[0] if given else None):
+        if own.name == "constant":
+            values[own] = own.constant
+        elif own not in values:
+            if not own.equation or own.name == "layer" or len(own.equation.outvars) > 1:
+                return None
+            values[own] = _applied(own, values)
     return values[node]
 
 
-def fixed_number(node: Node, trained: bool = False) -> Any:
+def fixed_number(node: Node) -> Any:
     """The one value that all its entries have, or None."""
-    value = fixed_value(node, trained)
-    entries = np.ravel(value)
+    entries = np.ravel(value := fixed_value(node))
     return entries[0] if value is not None and (entries == entries[0]).all() else None
 
 
+def initialiser_of(start: Node) -> Callable[..., Any]:
+    """A parameter's first value, as a function of the last key on the way to it."""
+    keys = [own for own in in_order(start) if jnp.issubdtype(own.aval.dtype, jax.dtypes.prng_key)]
+    return lambda key, *_: fixed_value(start, (keys[-1], key) if keys else None)
+
+
 def _applied(node: Node, values: dict[Node, Any]) -> Any:
-    return node.equation.primitive.bind(*(values[source] for source in node.inputs), **node.params)
+    primitive = node.equation.primitive
+    result = primitive.bind(*(values[source] for source in node.inputs), **node.params)
+    return result[0] if primitive.multiple_results else result
 
 
 def elementwise_function(node: Node, base: Node) -> Callable[[Any], Any]:

@@ -1,6 +1,8 @@
 """The activations. `do_stabilize` and `do_clip` change nothing: the native ones always do both."""
 
+import contextlib
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,6 +15,8 @@ from nnkernels.layers.activations.base import Pair
 from nnkernels.nt.stax.masks import same_mask, with_masks
 from nnkernels.nt.stax.requirements import Diagonal
 from nnkernels.nt.stax.triples import Triple, triple
+
+FINE_DEGREE = 100
 
 
 def _elementwise(name: str, fn: Callable, native: Callable[[], nk.Layer]) -> Triple:
@@ -122,8 +126,17 @@ def Elementwise(
 
 
 def ElementwiseNumerical(fn: Callable, deg: int, df: Callable | None = None) -> Triple:
-    """`nk.Activation`, which chooses its own accuracy and differentiates `fn` itself."""
-    return _elementwise("ElementwiseNumerical", fn, functools.partial(nk.Activation, fn))
+    """`nk.Activation`, which differentiates `fn` itself. A high `deg` tightens its tolerance."""
+
+    @functools.cache
+    def native() -> nk.Layer:
+        if deg >= FINE_DEGREE:
+            with contextlib.suppress(ValueError):  # only smooth functions resolve so finely
+                if (fine := nk.Activation(fn, tolerance=1e-8)).max_variance == math.inf:
+                    return fine
+        return nk.Activation(fn)
+
+    return _elementwise("ElementwiseNumerical", fn, native)
 
 
 class _WithSlope(nk.DualActivation):

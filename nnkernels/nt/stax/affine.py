@@ -18,6 +18,7 @@ from nnkernels.layers.positions import LinearMap
 from nnkernels.layers.signal import Signal
 from nnkernels.limit.steps import Shape, Steps
 from nnkernels.nt.stax.axes import Axes
+from nnkernels.nt.stax.mask_rules import Centres, Untouched, WithMaskRule
 from nnkernels.nt.stax.requirements import Bool, Diagonal
 from nnkernels.nt.stax.triples import Triple
 from nnkernels.nt.stax.wrapping import Wrapped, scalings_of
@@ -128,10 +129,14 @@ def _convolution(kind: Any) -> Any:
             "strides": [steps[axis] for axis in inner],
             "padding": Padding(padding).name,
         }
-        plain = own.layer(kind, **window)
+        plain: Any = own.layer(kind, **window)
 
         def native(shape: Shape, unit: int) -> nk.Layer:
             layer = own.scaled(own.layer(kind, unit, **window))
+            if kind is nk.ConvTranspose:
+                layer = WithMaskRule(layer, Untouched(plain.window))
+            elif window["padding"] == "VALID" or max(steps.values()) > 1:
+                layer = WithMaskRule(layer, Centres(plain.window))
             order = tuple(map(inner.index, outer))
             return layer if inner == outer else nk.Sequential(layer, _Transposed(order))
 

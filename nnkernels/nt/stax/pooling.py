@@ -14,6 +14,7 @@ from nnkernels.limit.steps import Shape
 from nnkernels.nt.arguments import as_axes
 from nnkernels.nt.stax.affine import Padding
 from nnkernels.nt.stax.axes import Axes
+from nnkernels.nt.stax.mask_rules import Centres, WithMaskRule
 from nnkernels.nt.stax.masks import same_mask, with_masks
 from nnkernels.nt.stax.requirements import Bool, Diagonal
 from nnkernels.nt.stax.streams import Call, Stream
@@ -34,7 +35,9 @@ def AvgPool(
     """`nk.AvgPool`. Here the strides default to 1."""
     window = {"strides": strides or 1, "padding": Padding(padding).name}
     layer = nk.AvgPool(window_shape, count_padding=not normalize_edges, **window)
-    return _fixed(layer, Axes(batch_axis, channel_axis), POOLED)
+    return _fixed(
+        WithMaskRule(layer, Centres(layer.window)), Axes(batch_axis, channel_axis), POOLED
+    )
 
 
 def SumPool(
@@ -45,7 +48,9 @@ def SumPool(
     channel_axis: int = -1,
 ) -> Triple:
     layer = nk.SumPool(window_shape, strides=strides or 1, padding=Padding(padding).name)
-    return _fixed(layer, Axes(batch_axis, channel_axis), POOLED)
+    return _fixed(
+        WithMaskRule(layer, Centres(layer.window)), Axes(batch_axis, channel_axis), POOLED
+    )
 
 
 def GlobalAvgPool(batch_axis: int = 0, channel_axis: int = -1) -> Triple:

@@ -19,6 +19,7 @@ from nnkernels.layers.signal import ArchitectureError, Signal
 from nnkernels.limit.steps import Shape, Steps
 from nnkernels.nt.arguments import as_axes
 from nnkernels.nt.stax.axes import Axes
+from nnkernels.nt.stax.mask_rules import Reached, WithMaskRule
 from nnkernels.nt.stax.requirements import ALL_PAIRS, Diagonal
 from nnkernels.nt.stax.streams import Call, Stream
 from nnkernels.nt.stax.triples import Triple
@@ -78,26 +79,31 @@ def ImageResize(
     method = jax.image.ResizeMethod.from_string(method) if isinstance(method, str) else method
     rows, *spatial, channels = Axes(batch_axis, channel_axis).native_shape(tuple(shape))
 
-    def resize(x: Any, how: Any = method) -> Any:
+    def resize(x: Any) -> Any:
         sizes = [old if new == -1 else new for old, new in zip(x.shape, shape, strict=True)]
-        return jax.image.resize(x, sizes, how, antialias, precision)
+        return jax.image.resize(x, sizes, method, antialias, precision)
 
     def translate(stream: Stream, call: Call, after: Shape) -> Stream:
         if channels != -1:
             raise ArchitectureError("ImageResize must have -1 for the channels.")
         sizes = spatial if rows == -1 else [rows, *spatial]
         layer = nk.ImageResize(sizes, method.name.lower(), antialias=antialias)
-        return stream.then(layer if rows == -1 else nk.AcrossExamples(layer), after)
+        return stream.then(_placed(layer, layer, across=rows != -1), after)
 
     return direct(
         "ImageResize",
         resize,
-        lambda mask, before: resize(_at_each_position(mask, before, channel_axis), "nearest"),
+        lambda mask, before: resize(1.0 - _at_each_position(mask, before, channel_axis)) == 0,
         translate,
         batch_axis=batch_axis,
         channel_axis=channel_axis,
+        diagonal_batch=rows == -1,
         diagonal_spatial=Diagonal() if set(spatial) <= {-1} else ALL_PAIRS,
     )
+
+
+def _placed(layer: LinearMap, reach: LinearMap, across: bool) -> nk.Layer:
+    return nk.AcrossExamples(layer) if across else WithMaskRule(layer, Reached(reach))
 
 
 def DotGeneral(
@@ -115,8 +121,8 @@ def DotGeneral(
     other, side = (rhs, 0) if lhs is None else (lhs, 1)
     (summed, paired), letters = dimension_numbers, string.ascii_lowercase
 
-    def dot(x: Any) -> Any:
-        both = x, jnp.asarray(other, x.dtype)
+    def dot(x: Any, fixed: Any = other) -> Any:
+        both = x, jnp.asarray(fixed, x.dtype)
         return jax.lax.dot_general(both[side], both[1 - side], dimension_numbers, precision)
 
     def translate(stream: Stream, call: Call, shape: Shape) -> Stream:
@@ -135,12 +141,15 @@ def DotGeneral(
             )
         before, after = ([a for a in axes if a not in (rows, channels)] for axes in (own, result))
         lead = rows if rows in fixed else ""
-        layer = nk.Contract("".join([lead, *before, ",", *fixed, "->", lead, *after]), other)
+        spec = "".join([lead, *before, ",", *fixed, "->", lead, *after])
+        layer, reach = (nk.Contract(spec, array) for array in (other, np.not_equal(other, 0)))
         axes = Axes(result.index(rows), result.index(channels))
-        return stream.then(nk.AcrossExamples(layer) if lead else layer, shape, axes)
+        return stream.then(_placed(layer, reach, across=bool(lead)), shape, axes)
 
     def move_mask(mask: Any, shape: Shape) -> Any:
-        return None if np.ndim(other) else mask
+        if not np.ndim(other):
+            return mask
+        return dot(1.0 - _at_each_position(mask, shape, channel_axis), other != 0) == 0
 
     return direct(
         "DotGeneral",
