@@ -4,7 +4,7 @@ PEER_PYTHON ?= $(firstword $(wildcard $(shell pyenv root 2>/dev/null)/versions/3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-all lint bench bench-baselines bench-finite bench-gp recorded
+.PHONY: demo test test-all lint bench bench-baselines bench-drop-in bench-finite bench-gp recorded
 
 demo: $(VENV)/installed
 	$(BIN)/nnkernels compare
@@ -22,7 +22,10 @@ lint: $(VENV)/installed-dev
 
 bench: $(VENV)/installed-dev .peer/installed
 	$(BIN)/python -m benchmarks.kernels $(ARGS)
-	$(if $(ARGS),,$(MAKE) bench-gp bench-baselines)
+	$(if $(ARGS),,$(MAKE) bench-drop-in bench-gp bench-baselines)
+
+bench-drop-in: $(VENV)/installed-dev .peer/installed
+	$(BIN)/python -m benchmarks.drop_in
 
 bench-baselines: $(VENV)/installed-dev .venv-gp/installed
 	$(BIN)/python -m benchmarks.baselines .venv-gp/bin/python $(ARGS)
