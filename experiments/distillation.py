@@ -73,8 +73,9 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
     random = np.transpose([row["random"] for row in results])
     nk.plots.points(left, places, *random, name="random ± standard error", series=1)
     left.set_xticks(places, sizes)
-    left.margins(x=0.5)
+    left.set(xlim=(-0.5, len(sizes) - 0.5), ylim=(0, 1))
     nk.plots.label(left, "Training images", "Test accuracy", "Kernel ridge regression")
+    left.legend(loc="lower left")  # with a frame, or its markers would pass for data
     for ax, size, row in zip(sheets, sizes, results, strict=True):
         images = np.array(
             [[list(bytes.fromhex(line)) for line in image] for image in row["images"]]
