@@ -66,7 +66,7 @@ def merge(fork: Any, starts: Sequence[Covariances]) -> Covariances:
         settings = start.signal.shape, Kernels._fields, start.nngp.dtype, 0, equal_positions
         ends.append(_through(NetworkJob(steps, *settings), output, start, False))
 
-    def merged(*names: str) -> dict[str, jax.Array]:
+    def merged(*names: str) -> dict[str, Any]:
         parts = [Tile(tuple(getattr(end, name) for name in names), end.layout) for end in ends]
         return dict(zip(names, executor.merge(parts, step.product).kernels, strict=True))
 

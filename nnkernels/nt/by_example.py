@@ -34,7 +34,7 @@ class ByExample:
         """This, its variables and both sets' rows, or None if the examples might interact."""
         outputs = jax.eval_shape(lambda: f(params, sets[0], **options[0]))
         is_declared = vmap_axes is not None
-        declared = vmap_axes if is_declared else 0
+        declared: Any = vmap_axes if is_declared else 0
         three = isinstance(declared, tuple) and len(declared) == 3
         x_axes, out_axes, option_axes = declared if three else (declared, declared, {})
         if isinstance(option_axes, int):
@@ -78,8 +78,8 @@ class ByExample:
     def _on_batch(self, variables: Any, rows: Any) -> Any:
         given, sides = rows
         leaves, structure = jax.tree.flatten(given)
-        x, mapped = structure.unflatten(
-            map(jnp.moveaxis, leaves, [0] * len(leaves), self.in_axes, strict=True)
+        x, mapped = jax.tree.unflatten(
+            structure, map(jnp.moveaxis, leaves, [0] * len(leaves), self.in_axes, strict=True)
         )
         arrays = jax.tree.map(
             lambda *both: jax.lax.select_n(sides[0], *both), *variables["options"]
@@ -94,7 +94,7 @@ class ByExample:
         moved = [
             jnp.moveaxis(leaf, axis, 0) for leaf, axis in zip(leaves, self.in_axes, strict=True)
         ]
-        return structure.unflatten(moved), np.full(len(moved[0]), side, np.int32)
+        return jax.tree.unflatten(structure, moved), np.full(len(moved[0]), side, np.int32)
 
     def _mixes(self, variables: Any, rows: list[Any], outputs: Any) -> bool:
         n = count_rows(rows[0])

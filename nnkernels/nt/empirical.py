@@ -103,7 +103,9 @@ def empirical_ntk_fn(
             whole = whole.reshape(*whole.shape[:2], *sizes, *sizes)
             return jnp.einsum(whole, [row1, row2, *left, *right], kept) / size
 
-        return structure.unflatten(for_output(i, output.shape) for i, output in enumerate(outputs))
+        return jax.tree.unflatten(
+            structure, [for_output(i, o.shape) for i, o in enumerate(outputs)]
+        )
 
     return ntk_fn
 

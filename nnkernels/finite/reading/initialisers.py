@@ -1,5 +1,6 @@
 """The variance that an initialiser gives, found exactly."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -18,7 +19,7 @@ DRAWS: tuple[tuple[Callable, float], ...] = (
         lambda key, *rest: jax.random.truncated_normal(key, -2, 2, *rest),
         scipy.stats.truncnorm.var(-2, 2),
     ),
-    (lambda key, *rest: jax.random.uniform(key, *rest, -1), 1 / 3),
+    (functools.partial(jax.random.uniform, minval=-1), 1 / 3),
 )
 
 
