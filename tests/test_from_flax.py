@@ -57,7 +57,13 @@ def transformer(module, tokens, width):
     return nn.Dense(1)(nn.Dropout(0.1, deterministic=True)(nn.LayerNorm()(x)).mean(1))
 
 
-CASES = {mlp: FLAT, cnn: IMAGES, resnet: IMAGES, transformer: TOKENS}
+def small_embeddings(module, tokens, width):
+    """Behind the default nn.Embed, biases and positions that start at zero count in the NTK."""
+    x = nn.Embed(5, width)(tokens) + module.param("p", nn.initializers.zeros, (9, width))[:4]
+    return nn.Dense(1)(nn.MultiHeadDotProductAttention(round(width**0.5))(x).mean(1))
+
+
+CASES = {small_embeddings: TOKENS, mlp: FLAT, cnn: IMAGES, resnet: IMAGES, transformer: TOKENS}
 
 
 def ratios(body, width, draws):
@@ -82,7 +88,7 @@ def ratios(body, width, draws):
 @pytest.mark.parametrize("body", everyday(CASES, [mlp]), ids=lambda body: body.__name__)
 def test_wide_instances_have_its_kernels(body):
     """Within four standard errors and a bias that falls with width, which 6% would exceed."""
-    gaps, wide = [], 576 if body is transformer else 256  # whose heads have only √width channels
+    gaps, wide = [], 576 if CASES[body] is TOKENS else 256  # a head has only √width channels
     for width, draws in ((16, 300), (wide, 150)):
         samples, limit = ratios(body, width, draws)
         mean, stderr = nk.mean_and_stderr(samples)
@@ -137,7 +143,9 @@ REFUSED = {
     "dot_general": lambda m, x, w: x @ m.param("w", nn.initializers.normal(), (5, w)),
     "mul.*parameter": lambda m, x, w: nn.Dense(w)(x) * m.param("s", nn.initializers.ones, ()),
     "Dense.*kernel_init": lambda _, x, w: nn.Dense(w, kernel_init=nn.initializers.uniform())(x),
-    "tanh.*not Gaussian": lambda _, x, w: jnp.tanh(x),
+    "Dense.*not its own": lambda _, x, w: nn.WeightNorm(nn.Dense(w))(x),
+    "add.*few channels": lambda m, x, w: x + m.param("b", nn.initializers.zeros, (5,)),
+    "the activation.*not Gaussian": lambda _, x, w: jnp.tanh(x),
     "reduce_sum.*examples": lambda _, x, w: x - x.mean(0),
     "Dense.*second time": twice,
     "add.*share weights": crossed,
@@ -149,4 +157,24 @@ REFUSED = {
 def test_refusals_name_the_operation_and_its_place(cause):
     with pytest.raises(nk.ArchitectureError, match=f"cannot read {cause}.*EmpiricalNTK") as caught:
         nk.from_flax(Module(REFUSED[cause]), FLAT)
-    assert "in Module" in str(caught.value)
+    assert "in Module" in str(caught.value) and "test_from_flax.py" in str(caught.value)
+
+
+def test_mapped_layers_are_refused():
+    mapped = nn.vmap(nn.Dense, variable_axes={"params": 0}, split_rngs={"params": True})
+    with pytest.raises(nk.ArchitectureError, match=r"maps.*EmpiricalNTK"):
+        nk.from_flax(Module(lambda _, x, w: mapped(w)(x)), FLAT)
+
+
+def test_casts_remat_and_a_bias_by_hand():
+    def plain(_, x, width):
+        return nn.Dense(1)(nn.relu(nn.Dense(width)(x / 255)))
+
+    def dressed(module, x, width):
+        init = nn.with_partitioning(nn.initializers.lecun_normal(), (None, None))
+        h = nn.remat(nn.Dense)(width, kernel_init=init)(x.astype(jnp.float32) / 255.0)
+        out = nn.Dense(1, use_bias=False)(nn.relu(h).astype(jnp.float32))
+        return out + module.param("bias", nn.initializers.zeros, (1,))
+
+    kernels = (nk.from_flax(Module(body), FLAT).kernels(FLAT) for body in (plain, dressed))
+    assert_allclose(*kernels, rtol=1e-9)

@@ -170,3 +170,19 @@ def test_the_gradient_of_kernel_ridge_in_the_training_images():
         return jax.jit(jax.grad(loss))(normal(0, 6, 5, 5, 1))
 
     assert_same_results(program)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("x64", [True, False])
+def test_a_solve_that_float32_cannot_carry(x64):
+    x = np.linspace(-3, 3, 40, dtype="float32")[:, None]
+    kernel_fn = OURS.serial(*[OURS.Dense(1, 1.5, 0.05), OURS.Erf()] * 2, OURS.Dense(1))[2]
+
+    def mean(x):
+        predict_fn = nt.predict.gradient_descent_mse_ensemble(kernel_fn, x, np.sin(x), 1, 1e-7)
+        return predict_fn(x_test=x / 2, get="nngp")
+
+    with jax.enable_x64(x64):
+        found = mean(x)
+    assert found.dtype == "float32"
+    assert_allclose(found, mean(x.astype(float)), atol=1e-3)

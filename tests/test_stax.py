@@ -349,3 +349,14 @@ def test_branches_that_share_weights_are_refused():
             net[2](*FLAT)
     same = dense(s)  # one description, but two sets of weights
     assert_allclose(forked(s, s.FanInSum(), same, same)[2](*FLAT).ntk, 2 * same[2](*FLAT).ntk)
+
+
+def test_an_unknown_batch_size_and_single_examples():
+    def run(s):
+        init_fn, apply_fn, _ = s.serial(dense(s), s.Erf(), s.Dense(2))
+        params, single = (init_fn(KEY, shape)[1] for shape in ((-1, 5), (5,)))
+        outputs = [apply_fn(own, FLAT[0][0]) for own in (params, single)]
+        images = s.serial(s.Index(s.Slice[:, 0]), s.Flatten(), s.Dense(1))
+        return single, outputs, images[0](KEY, (-1, 4, 4, 2))
+
+    assert_same_trees(run(OURS), run(THEIRS))

@@ -12,3 +12,5 @@ lazy from .empirical import linearize as linearize
 lazy from .empirical import taylor_expand as taylor_expand
 lazy from .kernel import Kernel as Kernel
 lazy from .monte_carlo import monte_carlo_kernel_fn as monte_carlo_kernel_fn
+
+__version__ = "0.6.5"  # of the interface

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from nnkernels.checks import as_count
-from nnkernels.nt.arguments import Axes, Get
+from nnkernels.nt.arguments import Axes, Get, precision_of
 from nnkernels.nt.batching import batch
 from nnkernels.nt.empirical import empirical_kernel_fn
 from nnkernels.progress import track
@@ -43,7 +43,7 @@ def monte_carlo_kernel_fn(
     batched = batch(one, batch_size, device_count, store_on_device)
 
     def means(x1: Any, x2: Any, get: Get, options: dict[str, Any]) -> Iterator[Any]:
-        rest, total = key, None
+        rest, total, dtype = key, None, precision_of(x1)
         for count in track(range(1, max(counts) + 1), max(counts), "Networks"):
             rest, own = jax.random.split(rest)
             init_key, dropout_key = jax.random.split(own)
@@ -51,7 +51,7 @@ def monte_carlo_kernel_fn(
             sample = batched(x1, x2, get, params, dropout_key, **options)
             total = sample if total is None else jax.tree.map(jnp.add, total, sample)
             if count in counts:
-                yield jax.tree.map(lambda leaf, count=count: leaf / count, total)
+                yield jax.tree.map(lambda leaf, n=count: (leaf / n).astype(dtype), total)
 
     def sampled_kernel_fn(x1: Any, x2: Any = None, get: Get = None, **apply_fn_kwargs: Any) -> Any:
         results = means(x1, x2, get, apply_fn_kwargs)

@@ -12,13 +12,14 @@ from nnkernels.checks import Inputs, as_rows, as_scale, error_if, is_traced, req
 from nnkernels.dynamics.closed_form import for_each_time
 from nnkernels.dynamics.gradient_flow import flow_gain
 from nnkernels.gp import cholesky as factor
-from nnkernels.gp.prediction import trusted
 from nnkernels.gp.solvers.base import Problem
 from nnkernels.gp.solvers.exact import Cholesky, Factored
 from nnkernels.kernels.base import Kernel
 from nnkernels.nt.arguments import Axes, as_axes, precision_of
 from nnkernels.precision import matmul, resolve_dtype
-from nnkernels.spectrum import INDEFINITE, Spectrum, decompose
+from nnkernels.spectrum import INDEFINITE, ROUNDED_AWAY, Spectrum, decompose
+
+ERASED = f"{ROUNDED_AWAY} Or raise diag_reg."
 
 
 def as_matrix(kernel: Any) -> Any:
@@ -142,7 +143,7 @@ class System:
     def _each(self, t: Any, right: jax.Array, fn: Callable[[jax.Array], jax.Array]) -> jax.Array:
         if t is None:
             solved = jnp.asarray(factor.solve(self.factored.upper, right))
-            return fn(trusted(solved, self.factored.rounded_away))
+            return fn(error_if(solved, self.factored.rounded_away, ERASED))
         times = (
             error_if(t, ~(t >= 0).all(), "t must be at least 0, and not NaN.") / self.columns.y.size
         )

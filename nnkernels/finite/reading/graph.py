@@ -16,7 +16,7 @@ import nnkernels as nk
 from nnkernels.checks import as_inputs, example_shape
 from nnkernels.finite.reading import pointwise, positions
 from nnkernels.finite.reading.initialisers import variance
-from nnkernels.finite.reading.modules import table_variance
+from nnkernels.finite.reading.modules import learned_vectors, table_variance
 from nnkernels.finite.reading.tracing import Node, trace
 from nnkernels.finite.reading.values import (
     elementwise_function,
@@ -46,11 +46,18 @@ def from_flax(module: nn.Module, example_input: Any, **options: Any) -> nk.Layer
     """
     if not isinstance(module, nn.Module):
         raise TypeError(f"module must be a Flax Linen module, not {module!r}.")
+    if isinstance(example_input, tuple):
+        raise TypeError("example_input must be an array of examples, such as np.zeros(shape).")
+    if isinstance(example_input, jax.ShapeDtypeStruct):
+        example_input = np.zeros(example_input.shape, example_input.dtype)
     x = as_inputs(example_input, "example_input")
     with jax.enable_x64(True):
         dtype = np.float64 if jnp.issubdtype(x.dtype, jnp.floating) else x.dtype
-        output = trace(module, jax.ShapeDtypeStruct((EXAMPLES, *example_shape(x)), dtype), options)
-        return _Reader(x[:1]).network(output)
+        batch = jax.ShapeDtypeStruct((EXAMPLES, *example_shape(x)), dtype)
+        try:
+            return _Reader(x[:1]).network(trace(module, batch, options))
+        except ArchitectureError as error:
+            raise ArchitectureError(f"{error} {CURE}") from None
 
 
 class _Refusal(ArchitectureError):
@@ -88,7 +95,7 @@ class _Reader:
 
     def path(self, node: Node) -> Path:
         if node not in self.paths:
-            with _naming(node):
+            with self._naming(node):
                 self.paths[node] = path = self._path(node)
                 if path:  # the rules say at once if they have no limit for this
                     net = paths.as_network(path)
@@ -101,10 +108,10 @@ class _Reader:
         if (base := self.bases[node]) and base is not node:
             return _then(self.path(base), pointwise.as_layer(elementwise_function(node, base)))
         signals = [source for source in node.inputs if self.bases[source]]
-        if len(signals) < len(node.inputs):
-            return self._with_fixed(node, signals)
         if node.name == "layer":
             return _then(self.path(signals[0]), self._layer(node))
+        if len(signals) < len(node.inputs):
+            return self._with_fixed(node, signals)
         if node.name in positions.READERS:
             layer = positions.READERS[node.name](signals[0].shape, node.shape, **node.params)
             return _then(self.path(signals[0]), layer)
@@ -123,6 +130,7 @@ class _Reader:
         call = node.params["call"]
         if (layer := call.read()).has_weights:
             self._use_once(call.module.path)
+        _require_own_parameters(node)
         return layer
 
     def _use_once(self, weights: object) -> None:
@@ -134,41 +142,56 @@ class _Reader:
         """A signal meets an array that does not depend on the input: a vector for each position."""
         fixed = [source for source in node.inputs if source not in signals]
         if node.name != "add" or node.shape != signals[0].shape:
-            raise ArchitectureError("it combines the signal with an array or a parameter.")
+            raise ArchitectureError("it takes an array or a parameter, and has no known limit.")
+        if not self._is_wide(signals[0]):
+            raise ArchitectureError("it adds to the input's few channels, which has no limit.")
         table = fixed[0]
         while table.name in ("broadcast_in_dim", "convert_element_type", "reshape"):
             table = table.inputs[0]
         each = node.shape[1:]
         if table.shape[-len(each) :] != each or math.prod(table.shape) != math.prod(each):
             raise ArchitectureError("what it adds is not one learned vector for each position.")
-        if not (var := self._table_variance(table)):
-            return self.path(signals[0])
-        layer = nk.LearningRate(1 / var, nk.PositionalEmbedding(w_std=var**0.5))
-        return _then(self.path(signals[0]), layer)
+        return _then(self.path(signals[0]), learned_vectors(self._table_variance(table)))
 
     def _table_variance(self, table: Node) -> float:
+        while table.name == "slice":
+            table = table.inputs[0]
         if table.name == "layer" and isinstance(own := table.params["call"].module, nn.Embed):
             rows = fixed_value(table.inputs[0])
             if rows is not None and len(np.unique(rows)) == np.size(rows):
                 self._use_once(own.path)
+                _require_own_parameters(table)
                 return table_variance(own)
         elif table.start:
             self._use_once(table)
             return variance(initialiser_of(table.start), table.shape, "parameter", table.aval.dtype)
-        raise ArchitectureError("what it adds is neither nn.Embed nor a parameter.")
+        raise ArchitectureError("what it adds is not a parameter, nor distinct rows of nn.Embed.")
+
+    def _is_wide(self, node: Node) -> bool:
+        return any(own.name == "layer" and own.inputs[1:] for own in in_order(node))
+
+    @contextlib.contextmanager
+    def _naming(self, node: Node) -> Iterator[None]:
+        try:
+            yield
+        except _Refusal:
+            raise
+        except ArchitectureError as error:
+            name = node.name if self.bases[node] is node else "the activation"
+            reason = re.sub(r"^(Layer \d+ \(.*?\): )+", "", str(error))
+            if node.name == "layer":
+                name = type(node.params["call"].module).__name__
+            elif not self._is_wide(node):
+                reason += " If it prepares the inputs, do that before the module gets them."
+            raise _Refusal(f"from_flax cannot read {name} in {node.place}: {reason}") from None
+
+
+def _require_own_parameters(layer: Node) -> None:
+    module = layer.params["call"].module
+    depth = len(module.path)
+    if any(not own.start or own.owner[:depth] != module.path for own in layer.inputs[1:]):
+        raise ArchitectureError("its weights are rescaled, frozen or borrowed, and not its own.")
 
 
 def _then(path: Path, layer: nk.Layer) -> Path:
     return path if isinstance(layer, nk.Identity) else (*path, Link(layer))
-
-
-@contextlib.contextmanager
-def _naming(node: Node) -> Iterator[None]:
-    try:
-        yield
-    except _Refusal:
-        raise
-    except ArchitectureError as error:
-        name = type(node.params["call"].module).__name__ if node.name == "layer" else node.name
-        reason = re.sub(r"^(Layer \d+ \(.*?\): )+", "", str(error))
-        raise _Refusal(f"from_flax cannot read {name} in {node.place}: {reason} {CURE}") from None

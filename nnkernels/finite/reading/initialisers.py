@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
 import scipy.stats
@@ -27,13 +28,13 @@ def variance(initialiser: Any, shape: Shape, name: str, dtype: Any = np.float64)
     """Of each entry. The initialiser's draw is compared with the plain ones from the same key."""
     with jax.core.eval_context(), jax.enable_x64(True):
         arguments = jax.random.key(0), shape, dtype
-        values = np.asarray(initialiser(*arguments), float)
+        values = np.asarray(nn.unbox(initialiser(*arguments)), float)
         if values.shape != tuple(shape):
             raise ArchitectureError(f"the initialiser of its {name} cannot be read.")
         if not values.any():
             return 0.0
         again = jax.random.key(1), *arguments[1:]  # one entry alone is in proportion to anything
-        values = np.append(values, np.asarray(initialiser(*again), float))
+        values = np.append(values, np.asarray(nn.unbox(initialiser(*again)), float))
         for draw, own in DRAWS:
             ratios = values / np.append(draw(*arguments), draw(*again))
             if np.allclose(ratios, ratios[0], rtol=1e-5, atol=0):

@@ -11,6 +11,8 @@ import nnkernels as nk
 from nnkernels.finite.reading.initialisers import variance, weight_std
 from nnkernels.layers.signal import ArchitectureError
 
+NEARLY_ZERO = 1e-24  # a variance that no kernel feels, but whose inverse float32 holds
+
 
 def _dense(module: nn.Dense, inputs: Any) -> nk.Layer:
     _require_defaults(module, "dot_general", "dot_general_cls")
@@ -18,7 +20,9 @@ def _dense(module: nn.Dense, inputs: Any) -> nk.Layer:
 
 
 def _conv(module: nn.Conv, inputs: Any) -> nk.Layer:
-    _require_defaults(module, "feature_group_count", "mask", "conv_general_dilated")
+    _require_defaults(
+        module, "feature_group_count", "mask", "conv_general_dilated", "conv_general_dilated_cls"
+    )
     if {*np.ravel(module.input_dilation or 1), *np.ravel(module.kernel_dilation or 1)} != {1}:
         raise ArchitectureError("it is dilated.")
     window, strides = np.ravel(module.kernel_size).tolist(), module.strides or 1
@@ -71,9 +75,8 @@ def _dropout(
 
 def _attention(module: Any, inputs_q: Any, *others: Any, **options: Any) -> nk.Layer:
     """In the limit of many heads, each with many channels."""
-    _require_defaults(
-        module, "attention_fn", "decode", "normalize_qk", "qk_attn_weights_einsum_cls"
-    )
+    products = (name for name in vars(module) if "dot_general" in name or "einsum" in name)
+    _require_defaults(module, "attention_fn", "decode", "normalize_qk", *products)
     sources = *others, *(options.get(f"inputs_{name}") for name in ("k", "v", "kv"))
     if any(source is not None and source is not inputs_q for source in sources):
         raise ArchitectureError("its keys or values come from another signal than its queries.")
@@ -89,7 +92,19 @@ def _attention(module: Any, inputs_q: Any, *others: Any, **options: Any) -> nk.L
     if not var or not math.isclose(var, last, rel_tol=1e-6) or (module.use_bias and any(biases)):
         raise ArchitectureError("its four matrices must have one variance, and its biases be zero.")
     scales = {"qk_std": channels * var, "w_std": math.sqrt(channels * inner) * var}
-    return nk.LearningRate(1 / var, nk.Attention(scaling="1/sqrt(d)", width_factor=outer, **scales))
+    layer = nk.LearningRate(
+        1 / var, nk.Attention(scaling="1/sqrt(d)", width_factor=outer, **scales)
+    )
+    if not module.use_bias:
+        return layer
+    # Each row of weights sums to 1, so the values' bias moves all positions as the output's does.
+    return nk.Sequential(layer, learned_vectors(0, 1 + inner * var, decay=np.ones_like))
+
+
+def learned_vectors(var: float, rate: float = 1, **options: Any) -> nk.Layer:
+    """Added parameters, which give the NNGP `var` and the NTK `rate`."""
+    var = var or NEARLY_ZERO
+    return nk.LearningRate(rate / var, nk.PositionalEmbedding(w_std=var**0.5, **options))
 
 
 def _batch_norm(*_: Any, **__: Any) -> nk.Layer:

@@ -22,7 +22,10 @@ EXACT = (nk.Relu(), nk.Erf(), nk.Gelu(), nk.Sin(), nk.Cos(), nk.Sign())
 def as_layer(fn: Callable[[Any], Any]) -> nk.Layer:
     """With a closed form, if the function has the values of one."""
     with jax.enable_x64(True):
-        values, probes = np.asarray(fn(jnp.asarray(PROBES)), float), jnp.asarray(PROBES)
+        try:
+            values = np.asarray(fn(probes := jnp.asarray(PROBES)), float)
+        except TypeError:
+            raise ArchitectureError("it computes with whole numbers.") from None
         left, right = (values / PROBES)[[0, -1]].tolist()
         if np.allclose(values, np.where(PROBES < 0, left, right) * PROBES, rtol=1e-12, atol=0):
             if np.isclose(left, right, rtol=1e-12, atol=0):
@@ -34,4 +37,6 @@ def as_layer(fn: Callable[[Any], Any]) -> nk.Layer:
     try:
         return nk.Activation(fn)
     except ValueError:
-        raise ArchitectureError("it jumps, has a kink away from 0, or is not finite.") from None
+        raise ArchitectureError(
+            "no series resolves it. It may jump, or have a kink or a sharp bend."
+        ) from None

@@ -19,16 +19,13 @@ def _reshape(before: Shape, after: Shape, dimensions: Any = None, **_: Any) -> n
         raise ArchitectureError("it repeats or reorders entries, or moves them between examples.")
     if len(after) <= 2:
         return nk.Flatten() if len(before) > 2 else nk.Identity()
+    if after == before:
+        return nk.Identity()
     if after[-1] != before[-1]:
         raise ArchitectureError("it moves channels into positions.")
     old, new = string.ascii_lowercase[: len(before) - 2], string.ascii_uppercase[: len(after) - 2]
     same = np.eye(math.prod(before[1:-1])).reshape(*before[1:-1], *after[1:-1])
-    return nk.Identity() if before == after else nk.Contract(f"{old},{old}{new}->{new}", same)
-
-
-def _regroup(before: Shape, after: Shape, **_: Any) -> nk.Layer:
-    """Axes of length one come or go."""
-    return _reshape(before, after)
+    return nk.Contract(f"{old},{old}{new}->{new}", same)
 
 
 def _sum(before: Shape, after: Shape, axes: tuple[int, ...], **_: Any) -> nk.Layer:
@@ -62,11 +59,11 @@ def _slice(before: Shape, after: Shape, **params: Any) -> nk.Layer:
 
 
 READERS: dict[str, Callable[..., nk.Layer]] = {
-    "broadcast_in_dim": _regroup,
+    "broadcast_in_dim": _reshape,
     "reduce_sum": _sum,
     "reduce_window_max": _pool(nk.MaxPool),
     "reduce_window_sum": _pool(nk.SumPool),
     "reshape": _reshape,
     "slice": _slice,
-    "squeeze": _regroup,
+    "squeeze": lambda before, after, **_: _reshape(before, after),
 }

@@ -12,15 +12,16 @@ from jax.extend import source_info_util
 from jax.extend.core import Literal, Primitive
 
 from nnkernels.finite.reading.modules import READERS
+from nnkernels.layers.signal import ArchitectureError
 
 # Their own derivatives are the true ones. Another function's may not be, which changes the NTK.
 PLAIN_DERIVATIVES = ("relu", "relu6", "logaddexp", "_logaddexp", "softplus", "log1mexp")
 FIRST_ARGUMENTS = ("inputs", "inputs_q", "x")
 
+for _source in (__file__, *nn.__path__):  # so that a layer's place is the user's line
+    source_info_util.register_exclusion(_source)
 _layer = Primitive("layer")
-_layer.def_abstract_eval(
-    lambda x, *, call: jax.core.ShapedArray(call.shape, jnp.result_type(float))
-)
+_layer.def_abstract_eval(lambda *_, call: jax.core.ShapedArray(call.shape, jnp.result_type(float)))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,6 +42,7 @@ class Node:
     constant: Any = None
     place: str = ""
     start: Node | None = None  # of a parameter: how it is initialised
+    owner: tuple[str, ...] = ()  # and its path in the tree of modules
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -60,20 +62,31 @@ def trace(module: nn.Module, x: Any, options: dict[str, Any]) -> Node:
             return result
         first = args[0] if args else next(v for k, v in kwargs.items() if k in FIRST_ARGUMENTS)
         call = LayerCall(own, lambda: READERS[type(own)](own, *args, **kwargs), result.shape)
-        return _layer.bind(first, call=call)
+        return _layer.bind(first, *jax.tree.leaves(own.variables.get("params")), call=call)
 
     def run(variables: Any, x: Any, key: jax.Array) -> Any:
         with nn.intercept_methods(marked):
             output, _ = module.apply(variables, x, rngs=key, mutable=True, **options)
         if not isinstance(output, jax.Array):
-            raise TypeError(f"The module must return one array, not a {type(output).__name__}.")
+            raise ArchitectureError(f"The module returns a {type(output).__name__}, not one array.")
         return output
 
     key = jax.random.key(0)
     init = jax.make_jaxpr(functools.partial(module.init, **options), return_shape=True)
-    (drawing, variables), arguments = init(key, x), [Node("key", key), Node("input", x)]
-    parameters = [Node("parameter", own.aval, start=own) for own in _nodes(drawing, arguments, "")]
-    return _nodes(jax.make_jaxpr(run)(variables, x, key), parameters + arguments[::-1], "")[0]
+    drawing, variables = init(key, x)
+    arguments = [Node("key", key), Node("input", x)]
+    starts, paths = _nodes(drawing, arguments, ""), jax.tree.leaves_with_path(variables)
+    parameters = [
+        Node("parameter", own.aval, start=own, owner=tuple(getattr(k, "key", "") for k in path[1:]))
+        for own, (path, _) in zip(starts, paths, strict=True)
+    ]
+    try:
+        program = jax.make_jaxpr(run)(variables, x, key)
+    except RuntimeError as error:
+        if repr(_layer.name) not in str(error):
+            raise
+        raise ArchitectureError("The module maps or differentiates its own layers.") from None
+    return _nodes(program, parameters + arguments[::-1], "")[0]
 
 
 def _nodes(closed: Any, arguments: list[Node], outer_place: str) -> list[Node]:
@@ -87,15 +100,12 @@ def _nodes(closed: Any, arguments: list[Node], outer_place: str) -> list[Node]:
         return constant(variable.val) if isinstance(variable, Literal) else known[variable]
 
     for equation in closed.jaxpr.eqns:
-        name, inputs, info = (
-            equation.primitive.name,
-            [*map(read, equation.invars)],
-            equation.source_info,
-        )
+        name, info = equation.primitive.name, equation.source_info
+        inputs = [*map(read, equation.invars)]
         place = outer_place or f"{info.name_stack}, at {source_info_util.summarize(info)}"
         inner = equation.params.get("jaxpr", equation.params.get("call_jaxpr"))
         called = inner.jaxpr.debug_info.func_name if name == "custom_jvp_call" else None
-        if name == "jit" or called in PLAIN_DERIVATIVES:
+        if name in ("jit", "remat2") or called in PLAIN_DERIVATIVES:
             results = _nodes(inner, inputs, place)
         else:
             name = (called or name).lstrip("_")

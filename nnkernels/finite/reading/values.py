@@ -42,7 +42,7 @@ def fixed_number(node: Node) -> Any:
 
 def initialiser_of(start: Node) -> Callable[..., Any]:
     """A parameter's first value, as a function of the last key on the way to it."""
-    keys = [own for own in in_order(start) if jnp.issubdtype(own.aval.dtype, jax.dtypes.prng_key)]
+    keys = [own for own in in_order(start) if _is(own.aval, jax.dtypes.prng_key)]
     return lambda key, *_: fixed_value(start, (keys[-1], key) if keys else None)
 
 
@@ -61,9 +61,28 @@ def elementwise_function(node: Node, base: Node) -> Callable[[Any], Any]:
             numbers |= {s: fixed_number(s) for s in own.inputs if s is not base and s not in steps}
 
     def activation(x: Any) -> Any:
-        values = {own: jnp.full(jnp.shape(x), n) for own, n in numbers.items()} | {base: x}
+        values = {own: _in_precision(jnp.full(jnp.shape(x), n), x) for own, n in numbers.items()}
+        values[base] = x
         for step in steps:
-            values[step] = _applied(step, values)
+            if step.name == "convert_element_type" and _keeps_values(step):
+                values[step] = values[step.inputs[0]].astype(x.dtype)
+            else:
+                values[step] = _applied(step, values)
         return values[node]
 
     return activation
+
+
+def _in_precision(value: jax.Array, like: jax.Array) -> jax.Array:
+    return value.astype(like.dtype) if _is(value, jnp.floating) else value
+
+
+def _keeps_values(cast: Node) -> bool:
+    """But for rounding, which is no part of the limit."""
+    source = cast.inputs[0]
+    between_ids = source.name == "input" and _is(source.aval, jnp.integer)
+    return _is(cast.aval, jnp.floating) or (between_ids and _is(cast.aval, jnp.integer))
+
+
+def _is(array: Any, kind: Any) -> bool:
+    return jnp.issubdtype(array.dtype, kind)

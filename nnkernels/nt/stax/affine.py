@@ -9,6 +9,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import nnkernels as nk
 from nnkernels.checks import as_count
@@ -84,22 +85,35 @@ def Dense(
     s: tuple[int, int] = (1, 1),
 ) -> Triple:
     """`nk.Dense`."""
-    own, axes = (
-        _Weighted(out_dim, W_std, b_std, parameterization, s),
-        Axes(batch_axis, channel_axis),
-    )
+    own = _Weighted(out_dim, W_std, b_std, parameterization, s)
+    axes = Axes(batch_axis, channel_axis)
     own.layer(nk.Dense)  # refuses bad arguments at once
 
     def draw(rng: Any, shape: Shape) -> Any:
         bias = axes.restored_shape((*[1] * len(shape[1:]), own.channels))
         return own.draw(rng, shape[-1], (shape[-1], own.channels), bias)
 
-    return Wrapped(
+    init_fn, apply_fn, kernel_fn = Wrapped(
         lambda shape, unit: own.scaled(own.layer(nk.Dense, unit)),
         axes,
         draw=draw,
         arrange=lambda params, shape: {"Dense": params},
     ).triple("Dense", diagonal_spatial=Diagonal())
+
+    def init_any(rng: Any, input_shape: Shape) -> Any:
+        if len(input_shape) != 1:
+            return init_fn(rng, input_shape)
+        shape, (kernel, bias) = init_fn(rng, (1, *input_shape))
+        return shape[1:], (kernel, None if bias is None else bias[0])
+
+    def apply_any(params: Any, inputs: Any, **options: Any) -> Any:
+        """A single example, as under `vmap`, gets the axes of the bias."""
+        if getattr(inputs, "ndim", None) != 1:
+            return apply_fn(params, inputs, **options)
+        outputs = apply_fn(params, inputs[None], **options)
+        return outputs if np.ndim(params[1]) > 1 else outputs[0]
+
+    return init_any, apply_any, kernel_fn
 
 
 def _convolution(kind: Any) -> Any:

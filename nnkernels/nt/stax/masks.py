@@ -106,3 +106,8 @@ def supports_masking(remask_kernel: bool) -> Callable[[Callable], Callable]:
         return masking_layer
 
     return decorate
+
+
+def real_examples(real: Any) -> Any:
+    """Those that are not all padding."""
+    return real.reshape(len(real), -1).any(1)

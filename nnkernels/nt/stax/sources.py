@@ -18,7 +18,7 @@ from nnkernels.limit.steps import Shape
 from nnkernels.nt.arguments import are_same, precision_of
 from nnkernels.nt.kernel import Kernel
 from nnkernels.nt.stax.axes import Axes
-from nnkernels.nt.stax.masks import from_real, real_positions, unpacked
+from nnkernels.nt.stax.masks import from_real, real_examples, real_positions, unpacked
 
 type Source = Raw | Started
 
@@ -46,7 +46,8 @@ class Raw:
 
     def within(self, side: int) -> Raw:
         """One set with itself."""
-        return Raw((self.sets[-side],), (self.reals[-side],))
+        side = 0 if self.is_symmetric else side
+        return Raw((self.sets[side],), (self.reals[side],))
 
     def kernels(self, net: Layer, names: tuple[str, ...], equal_positions: bool) -> Any:
         """Just these, which spares what a whole Kernel needs."""
@@ -160,7 +161,7 @@ def _with_masks(end: Covariances, reals: Any) -> Covariances:
     if end.signal.shape:
         masks = [end.signal.mask and end.signal.mask(extras.mask) for extras in end.extras]
         return dataclasses.replace(end, extras=(Extras(masks[0]), Extras(masks[1])))
-    first, second = (real.reshape(len(real), -1).any(1) for real in (reals[0], reals[-1]))
+    first, second = real_examples(reals[0]), real_examples(reals[-1])
     return dataclasses.replace(
         end,
         nngp=_between_real(end.nngp, first, second),
@@ -175,8 +176,7 @@ def _between_real(kernel: jax.Array, real1: Any, real2: Any) -> jax.Array:
     """An example that is all padding has a kernel of 0, even behind a pool and a bias."""
     if real1 is None or kernel.ndim > 2:
         return kernel
-    first, second = (real.reshape(len(real), -1).any(1) for real in (real1, real2))
-    return kernel * first[:, None] * second
+    return kernel * real_examples(real1)[:, None] * real_examples(real2)
 
 
 def _patterns(pattern: Any) -> tuple[Any, Any]:

@@ -128,11 +128,11 @@ def layer(layer_fn: Callable[..., Any]) -> Callable[..., Triple]:
 def translation(given: Any) -> Translate:
     if not (isinstance(given, tuple | list) and len(given) == 3 and all(map(callable, given))):
         raise TypeError(
-            f"A layer is (init_fn, apply_fn, kernel_fn), not {given!r}. Call it, as in stax.Relu()."
+            f"A layer is (init_fn, apply_fn, kernel_fn), not a {type(given).__name__}. Call each "
+            "one, and give them one by one, as in stax.serial(stax.Dense(8), stax.Relu())."
         )
     init_fn, _, kernel_fn = given
-    # A wrapper copies the attributes of what it wraps, but may compute something else.
-    if hasattr(kernel_fn, "translate") and not hasattr(kernel_fn, "__wrapped__"):
+    if _is_plain(kernel_fn):
         return kernel_fn.translate
 
     def translate(streams: Any, call: Call) -> Any:
@@ -146,6 +146,11 @@ def translation(given: Any) -> Translate:
         return jax.tree.map(onward, results, shapes, is_leaf=lambda k: isinstance(k, Kernel))
 
     return translate
+
+
+def _is_plain(kernel_fn: Any) -> bool:
+    """A wrapper copies the attributes of what it wraps, but may compute something else."""
+    return hasattr(kernel_fn, "translate") and not hasattr(kernel_fn, "__wrapped__")
 
 
 def output_shape(init_fn: Callable, input_shape: Any) -> Any:
@@ -163,8 +168,8 @@ def to_native(network: Any, input_shape: Shape) -> Layer:
     NTK depends on the widths, `net.finite(1)` has the stax network's own.
     """
     kernel_fn = network if callable(network) else network[2]
-    if not hasattr(kernel_fn, "translate"):
-        raise TypeError("to_native takes a stax layer, or its kernel_fn.")
+    if not _is_plain(kernel_fn):
+        raise TypeError("to_native takes a stax layer, or its kernel_fn without any wrapper.")
     start = Stream(0, tuple(input_shape), _input_axes(needs_of(kernel_fn), len(input_shape)))
 
     def translated(unit: int) -> Layer:

@@ -16,9 +16,11 @@ from nnkernels.layers.scales import Scales
 from nnkernels.layers.signal import Signal
 from nnkernels.limit.steps import Shape
 from nnkernels.nt.stax.axes import Axes
-from nnkernels.nt.stax.masks import from_real, packed, real_positions, unpacked
+from nnkernels.nt.stax.masks import from_real, packed, real_examples, real_positions, unpacked
 from nnkernels.nt.stax.streams import Call, Stream
 from nnkernels.nt.stax.triples import Triple, triple
+
+UNKNOWN = 1_000_003  # stands for a batch of size -1: a prime, which no other axis will equal
 
 
 @dataclasses.dataclass
@@ -90,15 +92,13 @@ class Wrapped:
     ) -> Any:
         values, mask = unpacked(inputs, mask_constant)
         x = self.axes.native(jnp.asarray(values, jnp.result_type(values, float)))
-        real, out_axes = (
-            real_positions(mask, values.shape, self.axes),
-            self._output(values.shape)[1],
-        )
+        real = real_positions(mask, values.shape, self.axes)
+        _, out_axes = self._output(values.shape)
         scope = GivenScope(1, x.dtype, Extras(real, pattern), real, wide=True)
         scope.given = self.arrange(params, x.shape)
         y = self.forward(self.native(x.shape, 1), x, scope)
         if real is not None and y.ndim == 2:  # a native pool ends the mask
-            scope.mask = real.reshape(len(real), -1).any(1)
+            scope.mask = real_examples(real)
         return packed(out_axes.restored(scope.masked(y)), from_real(scope.mask, out_axes))
 
     def _output(self, input_shape: Shape) -> tuple[Shape, Axes]:
@@ -121,7 +121,8 @@ def direct(
     """A layer without parameters that is one JAX call. `translate` also gets its output's shape."""
 
     def shape_after(shape: Shape) -> Shape:
-        return jax.eval_shape(fn, jax.ShapeDtypeStruct(shape, jnp.float32)).shape
+        known = jax.ShapeDtypeStruct([UNKNOWN if n < 0 else n for n in shape], jnp.float32)
+        return tuple(-1 if n == UNKNOWN else n for n in jax.eval_shape(fn, known).shape)
 
     def apply_fn(params: Any, inputs: Any, *, mask_constant: Any = None, **_: Any) -> Any:
         values, mask = unpacked(inputs, mask_constant)
