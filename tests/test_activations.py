@@ -153,3 +153,7 @@ def test_signal_propagation_of_sign_is_chaotic():
     theory = nk.SignalPropagation(nk.Sign(), 1.0)
     assert theory.chi == np.inf
     assert_allclose(theory.correlation_depth, 1 / np.log(np.pi / 2))
+
+
+def test_flaxs_default_gelu_holds_at_every_variance():
+    assert nk.Gelu(approximate=True).approximation.max_variance == np.inf

@@ -14,7 +14,7 @@ from nnkernels.layers.activations.mixture import Mixture
 type Sampler = Callable[[np.ndarray], np.ndarray]  # x -> the stack of φ(x) and φ'(x)
 
 MOST_TERMS = 28
-PATIENCE = 5  # terms that may pass without halving the error
+PATIENCE = 10  # terms that may pass without halving the error. GELU's tanh form is that slow
 VARIANCES = np.r_[np.geomspace(1e-8, 1e8, 33), np.geomspace(1e12, 1e96, 8)]
 LOG_BLUR_RANGE = (-40, 30)
 SHARP = 1e-20  # the blur of a true kink at 0
