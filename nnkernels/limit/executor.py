@@ -103,10 +103,7 @@ class Pass:
         layout = tile.layout
         match step:
             case Affine():
-                before = tile.kernels[0]
-                nngp = step.w_var * before + step.b_var
-                fresh = nngp if step.rates is None else step.rates[0] * before + step.rates[1]
-                return Tile((nngp, *(step.w_var * ntk + fresh for ntk in tile.kernels[1:])), layout)
+                return entrywise(tile, step)
             case SharedWindow(slides=slides):
                 return tile.map(
                     lambda k: layout.shared_window_mean(k, slides), layout.after(slides)
@@ -123,14 +120,12 @@ class Pass:
             case Decorrelate():  # the plan has kept only equal positions
                 return tile
             case Pointwise():
-                own = self._lined_up(step.slot, tile, step.rule.statistics)
-                nngp, slope = step.rule.dual(tile.kernels[0], *own)
-                return Tile((nngp, *(ntk * slope for ntk in tile.kernels[1:])), layout)
+                return entrywise(tile, step, *self._lined_up(step.slot, tile, step.rule.statistics))
             case Local():
                 own = self._lined_up(
                     step.slot, tile, lambda v: step.rule.statistics(v, self.extras)
                 )
-                return step.rule.apply(tile, *own, self._same_input(tile))
+                return entrywise(tile, step, *own, self._same_input(tile))
             case Coupled():
                 return self._coupled(step, tile)
             case Branches():
@@ -204,6 +199,23 @@ class Pass:
         (kernels, self.history), found = jax.lax.scan(once, start, (step.body, known), step.count)
         self.statistics.update({slot: (own, own) for slot, own in found.items()})
         return Tile(kernels, tile.layout)
+
+
+def entrywise(
+    tile: Tile, step: Step, first: Any = None, second: Any = None, same_input: Any = False
+) -> Tile:
+    """The steps that map each entry on its own, given both inputs' statistics."""
+    before, *ntk = tile.kernels
+    match step:
+        case Affine():
+            nngp = step.w_var * before + step.b_var
+            fresh = nngp if step.rates is None else step.rates[0] * before + step.rates[1]
+            return Tile((nngp, *(step.w_var * own + fresh for own in ntk)), tile.layout)
+        case Pointwise():
+            nngp, slope = step.rule.dual(before, first, second)
+            return Tile((nngp, *(own * slope for own in ntk)), tile.layout)
+    assert isinstance(step, Local)
+    return step.rule.apply(tile, first, second, same_input)
 
 
 def nan_if_out_of_range(var: jax.Array) -> jax.Array:

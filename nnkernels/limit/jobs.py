@@ -3,6 +3,7 @@
 import abc
 import math
 import sys
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -54,6 +55,14 @@ class Job(eqx.Module):
     @abc.abstractmethod
     def pair(self, first: Any, second: Any) -> Any:
         """The results for two prepared sets of inputs, each shaped (n1, n2, ...)."""
+
+    def on_host(self, compiled: Callable[[str], Any]) -> tuple[Any, Callable]:
+        """The shapes of a tile's results, and `pair` for concrete inputs, given how many are real.
+
+        `compiled` compiles the method of a given name for two prepared tiles.
+        """
+        pair = compiled("pair")
+        return pair.result, lambda first, second, counts: pair(first, second)
 
     def diagonal(self, x: Inputs) -> Any:
         """The results for each input with itself, each shaped (n, ...)."""

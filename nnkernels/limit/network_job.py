@@ -62,6 +62,11 @@ class NetworkJob(Job):
     def held_entries(self) -> int:
         return self.footprint[1]
 
+    @property
+    def carried(self) -> tuple[str, ...]:
+        """The NTK needs the NNGP beside it."""
+        return ("nngp", "ntk") if "ntk" in self.wanted else ("nngp",)
+
     def prepare(self, x: Inputs) -> tuple[jax.Array, dict[int, Any]]:
         values, extras = self.unpack(x)
         return values, self.statistics(self._tile(values, None), extras)
@@ -85,7 +90,7 @@ class NetworkJob(Job):
     def statistics(self, paired: Tile | InputTile, extras: Extras) -> dict[int, Any]:
         """Each slot's statistics, for inputs paired with themselves."""
         own = Pass({}, Pairs.OWN, extras)
-        own.run(self._in_dtype(self.statistics_plan), paired)
+        own.run(self.in_dtype(self.statistics_plan), paired)
         return {slot: first for slot, (first, _) in own.statistics.items()}
 
     def cross(self, tile: Tile | InputTile, own1: Any, own2: Any) -> tuple[jax.Array, ...]:
@@ -111,15 +116,15 @@ class NetworkJob(Job):
         return InputTile(first, second, "ntk" in self.wanted, self.dtype)
 
     def _results(self, trip: Pass, tile: Tile | InputTile) -> tuple[jax.Array, ...]:
-        names = ("nngp", "ntk") if "ntk" in self.wanted else ("nngp",)
+        names = self.carried
         if self.snapshots:
             trip.history = jnp.zeros((self.snapshots, len(names), *tile.examples), self.dtype)
-        kernels = trip.run(self._in_dtype(self.pair_plan), tile).kernels
+        kernels = trip.run(self.in_dtype(self.pair_plan), tile).kernels
         if trip.history is not None:
             kernels = tuple(jnp.moveaxis(trip.history, 0, -1))
         return tuple(kernels[names.index(name)] for name in self.wanted)
 
-    def _in_dtype(self, plan: planner.Plan) -> planner.Plan:
+    def in_dtype(self, plan: planner.Plan) -> planner.Plan:
         def cast(leaf: Any) -> Any:
             is_real = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
             return jnp.asarray(leaf, self.dtype) if is_real else leaf

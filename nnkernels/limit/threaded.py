@@ -63,9 +63,10 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int, mirrored: bool)
     symmetric = x2 is None
     rows, columns = Rows(x1, side), Rows(x1 if symmetric else x2, side)
     prepare_row, prepare_column = (Compiled(job, "prepare", r.tile(0)) for r in (rows, columns))
-    pair = Compiled(job, "pair", prepare_row.result, prepare_column.result)
-    require_room(pair.result, rows.count, columns.count)
-    shapes, structure = jax.tree.flatten(pair.result)
+    both = prepare_row.result, prepare_column.result
+    result, pair = job.on_host(lambda method: Compiled(job, method, *both))
+    require_room(result, rows.count, columns.count)
+    shapes, structure = jax.tree.flatten(result)
     matrices = [aligned_empty((rows.count, columns.count, *s.shape[2:]), s.dtype) for s in shapes]
 
     workers = CORES if rows.count * columns.count >= job.least_threaded else 1
@@ -87,7 +88,8 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int, mirrored: bool)
     def fill(task: tuple[int, int, Any, Any]) -> None:
         i, j, first, second = task
         where = rows.span(i), columns.span(j)
-        for matrix, tile in zip(matrices, jax.tree.leaves(pair(first, second)), strict=True):
+        tiles = pair(first, second, matrices[0][where].shape[:2])
+        for matrix, tile in zip(matrices, jax.tree.leaves(tiles), strict=True):
             block = _store(job, matrix[where], tile)
             other = job.mirror(block) if symmetric and mirrored else 0
             if symmetric and i == j:

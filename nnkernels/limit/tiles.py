@@ -3,13 +3,16 @@
 import math
 from typing import Any
 
+import equinox as eqx
 import jax
 
 from nnkernels.checks import Inputs, count_rows, is_traced
 from nnkernels.limit import threaded, traced
 from nnkernels.limit.jobs import Job
+from nnkernels.limit.network_job import NetworkJob
 from nnkernels.memory import require_memory
 from nnkernels.progress import CORES
+lazy from nnkernels.limit.fused.job import FusedJob, fused
 
 # Entries in one of a tile's arrays.
 CACHE_ENTRIES = 2**16  # a thread to each tile: stay near that core's cache
@@ -17,15 +20,19 @@ SHARED_ENTRIES = 2**18  # under a trace XLA splits each loop over the cores, whi
 DEVICE_ENTRIES = 2**22  # an accelerator
 HELD_ENTRIES = 2**23
 PREPARED_ENTRIES = 2**25
+FUSED_ENTRIES = 2**20
+
+LEAST_FUSED, LEAST_FUSED_PAIRS = 2**18, 4
 
 BYTES_PER_ENTRY = 48  # both kernels in float64, with their temporaries
 
 
 def pairwise(job: Job, x1: Inputs, x2: Inputs | None) -> Any:
     """The job's results for all pairs. With `x2=None`, one triangle is computed and mirrored."""
-    if is_traced(job, x1, x2):
-        return traced.pairwise(job, x1, x2, _tile_side(job, SHARED_ENTRIES))
-    return jax.device_put(in_numpy(job, x1, x2))
+    if not is_traced(job, x1, x2):
+        return jax.device_put(in_numpy(job, x1, x2))
+    fast = _fused(job, x1, x2)
+    return _fused_under_trace(fast, x1, x2) if fast else _in_jax(job, x1, x2)
 
 
 def in_numpy(job: Job, x1: Inputs, x2: Inputs | None, mirrored: bool = True) -> Any:
@@ -34,8 +41,39 @@ def in_numpy(job: Job, x1: Inputs, x2: Inputs | None, mirrored: bool = True) -> 
     large = (
         job.working_entries == 1 and min(count_rows(x) for x in (x1, x2) if x is not None) > 2048
     )
-    side = _tile_side(job, CACHE_ENTRIES * (4 if large else 1))
-    return threaded.pairwise(job, x1, x2, min(side, job.longest_side), mirrored)
+    side = min(_tile_side(job, CACHE_ENTRIES * (4 if large else 1)), job.longest_side)
+    if fast := _fused(job, x1, x2):
+        job, side = fast, _fused_side(fast, FUSED_ENTRIES, side if job.working_entries == 1 else 0)
+    return threaded.pairwise(job, x1, x2, side, mirrored)
+
+
+def _in_jax(job: Job, x1: Inputs, x2: Inputs | None) -> Any:
+    return traced.pairwise(job, x1, x2, _tile_side(job, SHARED_ENTRIES))
+
+
+def _fused(job: Job, x1: Inputs, x2: Inputs | None) -> FusedJob | None:
+    """For a job that is large enough to repay its compilation, and fills enough of its vectors."""
+    if not isinstance(job, NetworkJob) or job.snapshots or jax.default_backend() != "cpu":
+        return None
+    n1, n2 = count_rows(x1), count_rows(x1 if x2 is None else x2)
+    if n1 * n2 * job.working_entries < LEAST_FUSED or n1 * n2 < LEAST_FUSED_PAIRS:
+        return None
+    return fused(job, x1)
+
+
+@eqx.filter_custom_jvp
+def _fused_under_trace(job: FusedJob, x1: Inputs, x2: Inputs | None) -> Any:
+    side = _fused_side(job, 64 * FUSED_ENTRIES, 2048 if job.working_entries == 1 else 0)
+    return traced.pairwise(job, x1, x2, side)
+
+
+@_fused_under_trace.def_jvp
+def _derivative_in_jax(primals: Any, tangents: Any) -> Any:
+    return eqx.filter_jvp(lambda job, *sets: _in_jax(job.network, *sets), primals, tangents)
+
+
+def _fused_side(job: FusedJob, entries: int, given: int) -> int:
+    return given or 4 * math.ceil(math.sqrt(min(entries / job.working_entries, 256**2)) / 4)
 
 
 def diagonal(job: Job, x: Inputs) -> Any:

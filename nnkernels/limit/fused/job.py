@@ -1,0 +1,156 @@
+"""A network's job, with the pairs handed to its compiled program."""
+
+import functools
+import math
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from nnkernels.checks import Inputs
+from nnkernels.limit.covariances import InputTile
+from nnkernels.limit.executor import SCALAR
+from nnkernels.limit.fused.machine import SIDE, Kernel, Unfusable
+from nnkernels.limit.fused.packing import in_blocks, packed
+from nnkernels.limit.fused.program import Program
+from nnkernels.limit.fused.segments import segments, steps_of
+from nnkernels.limit.jobs import Job
+from nnkernels.limit.network_job import NetworkJob
+from nnkernels.limit.steps import Repeat, Steps, slots, walk
+from nnkernels.memory import aligned_empty
+from nnkernels.progress import CORES, threaded_map
+
+MOST_CHANNELS = 128  # of inputs with positions; beyond, XLA's matrix products are faster
+MOST_SCRATCH = 2**25  # numbers, for each thread
+
+
+class Runner:
+    """Calls a program on NumPy arrays. Each thread keeps its own scratch memory."""
+
+    def __init__(self, program: Program, names: tuple[str, ...], wanted: tuple[str, ...]):
+        self.kernel, self.dtype = Kernel(program.text), program.dtype
+        self.scratch_size, self.own = program.scratch_size, threading.local()
+        self.kernels, self.chosen = len(names), [names.index(name) for name in wanted]
+
+    def __call__(
+        self, shared: Any, first: Any, second: Any, counts: tuple[int, int], workers: int
+    ) -> list[np.ndarray]:
+        """Matrices that are filled in for `counts` inputs of each set."""
+        (hyperparameters, product), first, second = jax.tree.map(
+            np.asarray, (shared, first, second)
+        )
+        shape = SIDE * len(first[0]), SIDE * len(second[0])
+        results = [aligned_empty(shape, self.dtype) for _ in range(self.kernels)]
+        rows, columns = (math.ceil(count / SIDE) for count in counts)
+        same = product.size == 1 and rows == columns and all(map(np.array_equal, first, second))
+
+        def run(span: tuple[int, int]) -> None:
+            if not hasattr(self.own, "scratch"):
+                self.own.scratch = aligned_empty((self.scratch_size,), self.dtype)
+            arrays = *hyperparameters, *first, *second, product, *results, self.own.scratch
+            self.kernel(arrays, *span, 0, columns, len(second[0]), same)
+
+        step = math.ceil(rows / (8 * workers)) if workers > 1 else rows
+        spans = [(row, min(row + step, rows)) for row in range(0, rows, step)]
+        for _ in threaded_map(run, spans, workers):
+            pass
+        if same:
+            for matrix in results:
+                np.copyto(matrix, matrix.T, where=np.tri(*shape, -1, bool))
+        return [results[k] for k in self.chosen]
+
+
+class FusedJob(Job):
+    """The network's own job in all but how it computes pairs. It has no derivatives."""
+
+    network: NetworkJob
+    runner: Runner = eqx.field(static=True)
+
+    @property
+    def working_entries(self) -> int:
+        return self.network.working_entries
+
+    def prepare(self, x: Inputs) -> tuple[jax.Array, tuple[jax.Array, ...]]:
+        """The values if they have no positions, and blocks of all else."""
+        values, inside = _by_input(self.network, x)
+        return values, tuple(map(in_blocks, jax.vmap(packed, axis_size=len(values))(inside)))
+
+    def shared(self, first: Any, second: Any) -> tuple[tuple[jax.Array, ...], jax.Array]:
+        """The hyperparameters and, for inputs without positions, their products."""
+        network, product = self.network, jnp.zeros(1, self.network.dtype)
+        if not network.shape:
+            inputs = InputTile(first[0], second[0], False, network.dtype).at(SCALAR).kernels[0]
+            product = jnp.pad(inputs, [(0, -size % SIDE) for size in inputs.shape])
+        return packed(_steps(network)), product
+
+    def pair(self, first: Any, second: Any) -> tuple[jax.Array, ...]:
+        counts = len(first[0]), len(second[0])
+        padded = jax.ShapeDtypeStruct([n + -n % SIDE for n in counts], self.network.dtype)
+        results = jax.pure_callback(
+            functools.partial(self.runner, counts=counts, workers=CORES),
+            [padded] * len(self.network.wanted),
+            *(self.shared(first, second), first[1], second[1]),
+            vmap_method="sequential",
+        )
+        return tuple(matrix[: counts[0], : counts[1]] for matrix in results)
+
+    def on_host(self, compiled: Callable[[str], Any]) -> tuple[Any, Callable]:
+        shared, entry = compiled("shared"), jax.ShapeDtypeStruct((1, 1), self.network.dtype)
+
+        def pair(first: Any, second: Any, counts: tuple[int, int]) -> list[np.ndarray]:
+            return self.runner(shared(first, second), first[1], second[1], counts, workers=1)
+
+        return (entry,) * len(self.network.wanted), pair
+
+    def diagonal(self, x: Inputs) -> tuple[jax.Array, ...]:
+        return self.network.diagonal(x)
+
+
+def fused(job: NetworkJob, x: Inputs) -> FusedJob | None:
+    """The same job for inputs like `x`, unless it has a step that only JAX can run."""
+    leaves, structure = jax.tree.flatten((job, x))
+    types = [jax.typeof(leaf) for leaf in leaves]
+    of_job = len(jax.tree.leaves(job))
+    described = (
+        ((1, *t.shape[1:]) if i >= of_job else t.shape, t.dtype) for i, t in enumerate(types)
+    )
+    runner = _runner(structure, tuple(described))
+    return runner and FusedJob(job, runner)
+
+
+@functools.lru_cache(maxsize=64)
+def _runner(structure: Any, types: tuple[tuple[Any, Any], ...]) -> Runner | None:
+    job, x = jax.tree.unflatten(structure, [jax.ShapeDtypeStruct(*own) for own in types])
+
+    def describe(job: NetworkJob, x: Inputs) -> Any:
+        return _steps(job), jax.tree.map(lambda leaf: leaf[0], _by_input(job, x)[1])
+
+    try:
+        segments(steps_of(job.pair_plan), job.shape)  # which refuses most, and at once
+        steps, (values, statistics) = jax.eval_shape(describe, job, x)
+        if job.shape and (job.vocabulary or values.shape[0] > MOST_CHANNELS):
+            return None
+        program = Program(steps, job.shape, (values, statistics), job.dtype, len(job.carried))
+    except Unfusable:
+        return None
+    fits = program.scratch_size <= MOST_SCRATCH
+    return Runner(program, job.carried, job.wanted) if fits else None
+
+
+def _steps(job: NetworkJob) -> Steps:
+    return steps_of(jax.tree.map(jnp.asarray, job.in_dtype(job.pair_plan)))
+
+
+def _by_input(job: NetworkJob, x: Inputs) -> tuple[jax.Array, Any]:
+    """The values that XLA multiplies, and what the program reads. All have the inputs first."""
+    values, statistics = job.prepare(x)
+    depths = dict.fromkeys(statistics, 0)
+    for step in walk(steps_of(job.pair_plan)):
+        for slot in slots(step.body) if isinstance(step, Repeat) else ():
+            depths[slot] += 1
+    statistics = jax.vmap(lambda own: own, (depths,), axis_size=len(values))(statistics)
+    return (values[:, :0], (values, statistics)) if job.shape else (values, (None, statistics))

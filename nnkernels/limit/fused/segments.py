@@ -1,0 +1,89 @@
+"""Cuts a plan at its pools, and finds which offsets between two positions each part must cover."""
+
+import math
+from dataclasses import dataclass, replace
+
+from nnkernels.limit import planner
+from nnkernels.limit.fused.machine import Unfusable
+from nnkernels.limit.steps import (
+    Affine,
+    Branches,
+    Local,
+    MeanOverPairs,
+    MeanOverPositions,
+    Pointwise,
+    Pool,
+    Repeat,
+    Shape,
+    SharedWindow,
+    Steps,
+    shape_after,
+    walk,
+)
+
+Mean = MeanOverPairs | MeanOverPositions
+FUSABLE = Affine | Branches | Local | Mean | Pointwise | Pool | Repeat | SharedWindow
+
+
+@dataclass(frozen=True)
+class Segment:
+    """Steps that never mix offsets, and the one that then does. Tuples have an entry an axis."""
+
+    steps: Steps
+    closing: Pool | Mean
+    shape: Shape
+    strides: tuple[int, ...]
+    reach: tuple[int, ...] = ()  # the largest offset that matters, behind `steps`
+
+    @property
+    def reach_before(self) -> tuple[int, ...]:
+        each = zip(self.reach, self.strides, self.shape, strict=True)
+        return tuple(min(reach * stride, size - 1) for reach, stride, size in each)
+
+
+def steps_of(plan: planner.Plan) -> Steps:
+    steps: Steps = ()
+    for stage in plan:
+        if not isinstance(stage, planner.Whole | planner.Banded):
+            raise Unfusable("a branch mixes offsets")
+        steps += (*stage.steps, *filter(None, [getattr(stage, "closing", None)]))
+    return steps
+
+
+def segments(steps: Steps, shape: Shape) -> tuple[list[Segment], Steps]:
+    """The parts that have spatial axes, and the steps behind them."""
+    for step in walk(steps):
+        if not isinstance(step, FUSABLE) or any(s.circular for s in getattr(step, "slides", ())):
+            raise Unfusable(step)
+    found: list[Segment] = []
+    while shape:
+        ends = (i for i, step in enumerate(steps) if isinstance(step, Pool | Mean))
+        if (end := next(ends, None)) is None:
+            raise Unfusable("the output has spatial axes")
+        run, closing = steps[:end], steps[end]
+        assert isinstance(closing, Pool | Mean)
+        found.append(Segment(run, closing, shape, _strides(run, len(shape))))
+        shape, steps = shape_after((*run, closing), shape), steps[end + 1 :]
+    for i in reversed(range(len(found))):
+        found[i] = replace(found[i], reach=_reach(*found[i : i + 2]))
+    return found, tuple(step for step in steps if not isinstance(step, Mean))
+
+
+def _reach(segment: Segment, following: Segment | None = None) -> tuple[int, ...]:
+    sizes = shape_after(segment.steps, segment.shape)
+    if following and isinstance(segment.closing, Pool):
+        each = zip(segment.closing.slides, following.reach_before, strict=True)
+        return tuple(min(s.stride * reach + s.window, s.size) - 1 for s, reach in each)
+    return tuple((size - 1) * isinstance(segment.closing, MeanOverPairs) for size in sizes)
+
+
+def _strides(steps: Steps, axes: int) -> tuple[int, ...]:
+    each = [(1,) * axes]
+    for step in steps:
+        if isinstance(step, SharedWindow):
+            each.append(tuple(slide.stride for slide in step.slides))
+        elif isinstance(step, Branches):
+            each += (own := {_strides(branch, axes) for branch in step.branches})
+            if len(own) > 1:
+                raise Unfusable("branches stride differently")
+    return tuple(map(math.prod, zip(*each, strict=True)))
