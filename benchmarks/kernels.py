@@ -10,12 +10,12 @@ import numpy as np
 
 from benchmarks import measure
 from benchmarks.measure import isolated
-from benchmarks.workloads import FAMILIES, HEADLINE, OTHERS, PEERLESS, WORKLOADS
+from benchmarks.workloads import FAMILIES, HEADLINE, OTHERS, PEERLESS, RANDOM, WORKLOADS
 from nnkernels.progress import CORES
 
 AGREEMENT = {"float32": 1e-4, "float64": 1e-10}
 LONGEST_COMPILATION = 5.0
-MOST_UNDER_JIT = 2.0
+MOST_UNDER_JIT = 1.3
 MOST_POOLED_BYTES = 1e9
 
 Row = tuple[str, ...]
@@ -40,7 +40,7 @@ def speed_rows(name: str) -> Iterator[Row]:
             duration(rival),
             duration(ours.per_entry),
             judged(f"{speed_up:.1f}x", speed_up >= target),
-            f"{target}x" if target else "",
+            f"{target:.3g}x" if target else "",
             f"{ours.first_call:.1f} s",
             judged(f"{ours.compilation:.1f} s", ours.compilation <= LONGEST_COMPILATION),
             judged(f"{under_jit:.2f}", under_jit <= MOST_UNDER_JIT),
@@ -81,14 +81,16 @@ def print_table(header: Row, rows: Iterable[Row]) -> None:
 
 
 def main(*parts: str) -> None:
-    """Time workloads by name or by group: `headline`, `families` of layers, or untuned `others`.
+    """Time workloads by name or by group: `headline`, `random`, `families` of layers, or `others`.
 
     `limits` times odd sizes and layers that the peer lacks, and measures memory. The default is
     all but `others`.
     """
-    parts = parts or ("headline", "families", "limits")
-    groups = {"headline": HEADLINE, "families": FAMILIES, "others": OTHERS}
-    if unknown := set(parts) - set(choices := [*groups, "limits", *HEADLINE, *FAMILIES, *OTHERS]):
+    parts = parts or ("headline", "random", "families", "limits")
+    groups = {"headline": HEADLINE, "families": FAMILIES, "others": OTHERS, "random": RANDOM}
+    if unknown := set(parts) - set(
+        choices := [*groups, "limits", *HEADLINE, *FAMILIES, *OTHERS, *RANDOM]
+    ):
         sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join(choices)}.")
     device = jax.devices()[0].device_kind
     print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {CORES} cores")

@@ -47,14 +47,16 @@ DENSE, RELU, ERF, POOL = nk.Dense(**SCALES), nk.Relu(), nk.Erf(), nk.AvgPool((2,
 FLATTEN, MEAN = nk.Flatten(), nk.GlobalAvgPool()
 BLOCK = nk.Sequential(conv(3, 3), RELU)
 SKIP = nk.Residual(RELU, conv(3, 3), RELU, conv(3, 3))
+TANH = [DENSE, nk.Tanh()] * 3
 MYRTLE5 = network(BLOCK, BLOCK, POOL, BLOCK, POOL, BLOCK, POOL, POOL, POOL, FLATTEN)
 RESNET = network(conv(3, 3), SKIP, SKIP, RELU, conv(3, 3, strides=2), SKIP, SKIP, RELU, MEAN)
 
 HEADLINE = {
-    "dense": Workload(network(*[DENSE, RELU] * 10), (784,), 3000, (250, 500, 1000, 3000), (6, 4)),
-    "flat": Workload(network(*[BLOCK] * 21, FLATTEN), IMAGE, 200, (4, 8, 16, 32), (8, 4)),
-    "pooled": Workload(network(*[BLOCK] * 21, MEAN), IMAGE, 8, (1, 2), (25, 10)),
-    "myrtle5": Workload(MYRTLE5, IMAGE, 20, (1, 2, 4), (15, 8)),
+    "dense": Workload(network(*[DENSE, RELU] * 10), (784,), 3000, (250, 500, 1000, 3000), (10, 7)),
+    "flat": Workload(network(*[BLOCK] * 21, FLATTEN), IMAGE, 200, (4, 8, 16, 32), (30, 15)),
+    "pooled": Workload(network(*[BLOCK] * 21, MEAN), IMAGE, 8, (1, 2), (100, 40)),
+    "myrtle5": Workload(MYRTLE5, IMAGE, 20, (1, 2, 4), (50, 25)),
+    "tanh": Workload(network(*TANH), (784,), 1500, (32, 100), (100, 50), tolerance=2e-3),
 }
 
 # Shapes that the engine was not tuned on.
@@ -69,6 +71,34 @@ OTHERS = {
     "volume": Workload(network(*[conv(3, 3, 3), RELU] * 4, FLATTEN), (12, 12, 12, 2), 100, (8, 32)),
 }
 
+
+def drawn(seed: int) -> Workload:
+    """A random architecture. Its target is a third of that of the headline with the same end."""
+    rng = np.random.default_rng(seed)
+
+    def pick(*options: Any) -> Any:
+        return options[rng.integers(len(options))]
+
+    example, pooled = pick((28, 28, 1), (28, 28, 1), (100, 8)), seed % 2
+    window, activation = [pick(3, 5)] * (len(example) - 1), pick(RELU, ERF, nk.Gelu())
+    same = conv(*window)
+    blocks = (
+        [activation, same],
+        [activation, conv(*window, strides=2)],
+        [nk.Residual(activation, same, activation, same)],
+        [nk.LayerNorm(), activation, same],
+    )
+    body = [layer for _ in range(rng.integers(3, 8)) for layer in pick(*blocks)]
+    net = network(same, *body, activation, MEAN if pooled else FLATTEN)
+    if len(example) == 2:
+        n, batches = (100, (8, 24)) if pooled else (600, (32, 128))
+    else:
+        n, batches = (24, (1, 2)) if pooled else (300, (8, 32))
+    float32, float64 = HEADLINE["pooled" if pooled else "flat"].targets or (0, 0)
+    return Workload(net, example, n, batches, (float32 / 3, float64 / 3))
+
+
+RANDOM = {f"random-{seed}": drawn(seed) for seed in range(10)}
 TWICE, SMALL_IMAGE, SEQUENCE = (2, 2), (16, 16, 3), (32, 16)
 
 
@@ -82,7 +112,6 @@ def with_activation(activation: nk.Layer) -> Workload:
     return family([DENSE, activation] * 6, (20,), 3000, 300, 1500)
 
 
-TANH = [DENSE, nk.Tanh()] * 3
 LOCAL = [nk.ConvLocal((3, 3), **SCALES), RELU] * 4
 UPSAMPLE = [nk.ConvTranspose((3, 3), strides=2, **SCALES), RELU] * 2
 NORMALISED = [conv(3, 3), nk.LayerNorm(), RELU, nk.Dropout(0.9)] * 4
@@ -91,7 +120,6 @@ RESIZED = [BLOCK, BLOCK, nk.ImageResize((11, 11)), BLOCK, nk.SumPool((2, 2)), nk
 ATTENDING = [DENSE, RELU, nk.Attention(**SCALES), RELU] * 2
 
 FAMILIES = {
-    "tanh": Workload(network(*TANH), (784,), 1500, (32, 100), (2, 20), tolerance=2e-3),
     "rectifiers": with_activation(nk.LeakyRelu(0.1)),
     "gelu": with_activation(nk.Gelu()),
     "sines": with_activation(nk.Sin(phase=0.3)),
@@ -116,4 +144,4 @@ PEERLESS = {
     "sampled-attention": Workload(network(nk.Attention(scaling="1/sqrt(d)"), MEAN), (8, 16), 8, ()),
 }
 
-WORKLOADS = HEADLINE | FAMILIES | OTHERS | PEERLESS
+WORKLOADS = HEADLINE | FAMILIES | OTHERS | RANDOM | PEERLESS

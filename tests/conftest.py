@@ -7,6 +7,17 @@ from nnkernels.layers import evaluation
 from nnkernels.limit import planner, tiles
 
 
+def pytest_addoption(parser):
+    parser.addoption("--fused", action="store_true", help="fuse even the smallest kernels")
+
+
+@pytest.fixture(autouse=True)
+def _back_end(request, monkeypatch):
+    """The tests' inputs are so small that they would otherwise all run in JAX."""
+    if request.config.getoption("fused") or request.node.get_closest_marker("fused"):
+        monkeypatch.setattr(tiles, "_repays_fusing", lambda *_: True)
+
+
 @pytest.fixture
 def banded(monkeypatch):
     """Make the planner cut even small images into bands, as it does large ones."""
@@ -19,7 +30,12 @@ def banded(monkeypatch):
 @pytest.fixture
 def tile_side(monkeypatch):
     """Set how many inputs lie along a tile's side."""
-    return lambda side: monkeypatch.setattr(tiles, "_tile_side", lambda *_: side)
+
+    def choose(side):
+        for name in ("_tile_side", "_fused_side"):
+            monkeypatch.setattr(tiles, name, lambda *_: side)
+
+    return choose
 
 
 @pytest.fixture

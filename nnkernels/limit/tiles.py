@@ -52,13 +52,14 @@ def _in_jax(job: Job, x1: Inputs, x2: Inputs | None) -> Any:
 
 
 def _fused(job: Job, x1: Inputs, x2: Inputs | None) -> FusedJob | None:
-    """For a job that is large enough to repay its compilation, and fills enough of its vectors."""
     if not isinstance(job, NetworkJob) or job.snapshots or jax.default_backend() != "cpu":
         return None
-    n1, n2 = count_rows(x1), count_rows(x1 if x2 is None else x2)
-    if n1 * n2 * job.working_entries < LEAST_FUSED or n1 * n2 < LEAST_FUSED_PAIRS:
-        return None
-    return fused(job, x1)
+    pairs = count_rows(x1) * count_rows(x1 if x2 is None else x2)
+    return fused(job, x1) if _repays_fusing(job, pairs) else None
+
+
+def _repays_fusing(job: Job, pairs: int) -> bool:
+    return pairs >= LEAST_FUSED_PAIRS and pairs * job.working_entries >= LEAST_FUSED
 
 
 @eqx.filter_custom_jvp

@@ -5,6 +5,7 @@ An entry may also be a function that reads its vector, so that only what is used
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,11 +17,14 @@ from llvmlite import ir
 from nnkernels.limit.fused.machine import LANES, Code, Unfusable, Vector
 
 ARITHMETIC = {"add": "fadd", "add_any": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
-INTRINSICS = {"abs": "fabs", "max": "maximum", "min": "minimum", "sqrt": "sqrt"}
+INTRINSICS = {"abs": "fabs", "max": "maximum", "min": "minimum"} | {
+    n: n for n in ("cos", "sin", "sqrt")
+}
 COMPARISONS = {"eq": "==", "ge": ">=", "gt": ">", "le": "<=", "lt": "<"}
 LOGIC = {"and": "and_", "not": "not_", "or": "or_"}
 CALLS = ("custom_jvp_call", "jit", "remat2")
 UNCHANGED = ("copy", "optimization_barrier", "stop_gradient")
+LN2_PARTS = (355 / 512, -2.1219444005469058e-4)  # k times the first is exact
 
 
 def _broadcast(x: np.ndarray, shape: tuple, broadcast_dimensions: tuple, **_: Any) -> np.ndarray:
@@ -128,6 +132,8 @@ def _elementwise(code: Code, equation: Any, *vectors: Vector) -> Vector:
     match name:
         case "ne":
             return code.fcmp_unordered("!=", *vectors)
+        case "exp":
+            return _exp(code, x, after)
         case "neg":
             return code.fneg(x)
         case "rsqrt":
@@ -144,6 +150,28 @@ def _power(code: Code, x: Vector, exponent: int, one: Vector) -> Vector:
         return x if exponent else one
     half = _power(code, code.fmul(x, x), exponent // 2, one)
     return code.fmul(half, x) if exponent % 2 else half
+
+
+def _exp(code: Code, x: Vector, dtype: np.dtype) -> Vector:
+    """2ᵏ exp(r) with |r| ≤ ln 2 / 2, since LLVM would call the C library for each lane."""
+    info, whole = np.finfo(dtype), np.dtype(f"i{dtype.itemsize}")
+    number = functools.partial(code.constant, dtype=dtype)
+    x = code.intrinsic("maximum", x, number(-info.maxexp))
+    x = code.intrinsic("minimum", x, number(info.maxexp))
+    k = code.intrinsic("rint", code.fmul(x, number(1 / math.log(2))))
+    for part in LN2_PARTS:
+        x = code.intrinsic("fmuladd", k, number(-part), x)
+    result = number(0)
+    for power in reversed(range(8 if dtype.itemsize == 4 else 14)):
+        result = code.intrinsic("fmuladd", result, x, number(1 / math.factorial(power)))
+    real = code.select(code.fcmp_ordered("ord", k, k), k, number(0))  # NaN has no integer
+    exponent = code.fptosi(real, code.constant(0, whole).type)
+    half = code.ashr(exponent, code.constant(1, whole))
+    for part in (half, code.sub(exponent, half)):  # 2ᵏ itself may be out of range
+        biased = code.add(part, code.constant(info.maxexp - 1, whole))
+        scale = code.shl(biased, code.constant(info.nmant, whole))
+        result = code.fmul(result, code.bitcast(scale, x.type))
+    return result
 
 
 def _converted(code: Code, x: Vector, before: np.dtype, after: np.dtype) -> Vector:

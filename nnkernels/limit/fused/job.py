@@ -46,7 +46,11 @@ class Runner:
         shape = SIDE * len(first[0]), SIDE * len(second[0])
         results = [aligned_empty(shape, self.dtype) for _ in range(self.kernels)]
         rows, columns = (math.ceil(count / SIDE) for count in counts)
-        same = product.size == 1 and rows == columns and all(map(np.array_equal, first, second))
+        same = (
+            product.size == 1
+            and rows == columns
+            and all(map(np.array_equal, first, second, strict=True))
+        )
 
         def run(span: tuple[int, int]) -> None:
             if not hasattr(self.own, "scratch"):

@@ -114,7 +114,8 @@ def scaled(code: Code, kernels: Vectors, factor: float) -> Vectors:
 
 def shared_window(source: Plane, slides: Sequence[Slide]) -> Plane:
     """`SharedWindow`. The sums over a window's columns stay in registers as it moves along."""
-    assert (stored := source.stored) is not None
+    stored = source.stored
+    assert stored is not None
     code, (*across, along) = stored.code, slides
     offset = tuple(o // s.stride for o, s in zip(source.region.offset, slides, strict=True))
     region = Region.of(tuple(slide.outputs for slide in slides), offset)

@@ -1,0 +1,114 @@
+"""The fused back end against the JAX one. `pytest --fused` also puts it through all other tests."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import nnkernels as nk
+from nnkernels.limit import tiles
+from nnkernels.limit.fused import machine
+from tests import catalogue
+from tests.architectures import OPENING, RandomNetwork, mlp, normal
+from tests.comparisons import assert_close, everyday, expected
+
+pytestmark = pytest.mark.fused
+IMAGES, VECTORS = normal(0, 11, 6, 5, 2), normal(1, 11, 3)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The programs that have run. A test without any would compare JAX with itself."""
+    seen, call = [], machine.Kernel.__call__
+    monkeypatch.setattr(machine.Kernel, "__call__", lambda *a: (seen.append(a[0]), call(*a)))
+    yield seen
+    assert seen
+
+
+def in_jax(compute):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiles, "_repays_fusing", lambda *_: False)
+        return compute()
+
+
+class FusableNetwork(RandomNetwork):
+    """Without circular padding, or pools inside branches."""
+
+    def pick(self, *options):
+        return super().pick(*(option for option in options if option != "CIRCULAR"))
+
+    def pool(self, keep_shape=False):
+        return [] if keep_shape else super().pool()
+
+
+@pytest.mark.parametrize("seed", everyday(range(40), [1, 2]))
+def test_random_architectures_match_neural_tangents(seed, calls):
+    random = FusableNetwork(seed)
+    x1, x2 = normal(0, 5, *random.example), normal(1, 3, *random.example)
+    assert_close(random.net.kernels(x1, x2), expected(random.net, x1, x2))
+
+
+@pytest.mark.parametrize("dtype", everyday(["float64", "float32"], ["float32"]))
+@pytest.mark.parametrize("name", everyday(catalogue.activations(), ["Sin", "Tanh"]))
+def test_activations(name, dtype, calls):
+    net = mlp(2, catalogue.activations()[name], w_std=0.7)
+    x = np.r_[VECTORS, -VECTORS[:1], VECTORS[:1], np.zeros((1, 3))]
+
+    def compute():
+        return net.kernels(x, dtype=dtype)
+
+    assert_close(compute(), in_jax(compute), 1e-10 if dtype == "float64" else 1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_exponential_over_its_whole_range(dtype, calls):
+    net = nk.Sequential(nk.Dense(), nk.DualActivation(lambda c, a, b: jnp.exp(c)))
+    info = np.finfo(dtype)
+    x = np.r_[np.linspace(np.log(info.tiny), np.log(info.max) - 10, 201), -1e4].astype(dtype)
+    nngp = nk.NNGP(net, dtype=dtype)(x[:, None], np.ones((1, 1)))
+    assert_allclose(nngp[:, 0], np.exp(x.astype(float)), rtol=4 * info.eps, atol=info.tiny)
+
+
+def test_masks_norms_products_and_nested_loops(calls):
+    block = nk.Sequential(nk.Conv((3,), b_std=0.2), nk.LayerNorm(), nk.Gelu(), nk.Dropout(0.8))
+    gate = nk.Product(nk.Sequential(nk.Dense(), nk.Erf()), nk.Conv((2,)))
+    skip = nk.Residual(block, block, block, gate, nk.Dense())
+    net = nk.Sequential(nk.Dense(), skip, skip, nk.GlobalAvgPool(), nk.Dense())
+    assert_close(net.kernels(catalogue.PADDED), in_jax(lambda: net.kernels(catalogue.PADDED)))
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["plain", "jit"])
+def test_tiles_and_triangles_change_nothing(transform, tile_side, calls):
+    whole = np.array(OPENING.kernels(IMAGES, IMAGES[::-1]))[..., ::-1]
+    tile_side(6)
+    tiled = transform(OPENING.kernels)(IMAGES)
+    assert_close(tiled, whole, 1e-13)
+    assert_array_equal(tiled.ntk, tiled.ntk.T)
+
+
+def test_derivatives_and_vmap(calls):
+    def total(w_std, x):
+        return mlp(2, w_std=w_std).kernels(x, VECTORS[:5]).ntk.sum()
+
+    def compute():
+        mapped = jax.vmap(total, (0, None))(jnp.array([0.9, 1.2]), VECTORS)
+        return mapped, *jax.grad(total, (0, 1))(1.2, VECTORS), jax.hessian(total)(1.2, VECTORS)
+
+    assert_close(compute(), in_jax(compute))
+
+
+def test_new_sizes_and_hyperparameters_compile_nothing(calls):
+    for n, w_std in ((3, 1.1), (11, 1.3)):
+        mlp(2, w_std=w_std).kernels(VECTORS[:n])
+    assert len(set(calls)) == 1
+
+
+def test_overflow_is_an_error(calls):
+    with pytest.raises(OverflowError, match="float64"):
+        mlp(40, w_std=10.0).kernels(VECTORS, VECTORS[:2], dtype="float32")
+
+
+def test_a_rule_that_looks_at_positions_stays_in_jax():
+    net = nk.Sequential(nk.Dense(), nk.PositionalEmbedding(), nk.Relu(), nk.GlobalAvgPool())
+    assert_array_equal(net.kernels(IMAGES), in_jax(lambda: net.kernels(IMAGES)))
