@@ -11,16 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnkernels.checks import Inputs
+from nnkernels.checks import Inputs, count_rows, take_rows
 from nnkernels.limit.covariances import InputTile
 from nnkernels.limit.executor import SCALAR
 from nnkernels.limit.fused.machine import SIDE, Kernel, Unfusable
-from nnkernels.limit.fused.packing import in_blocks, packed
+from nnkernels.limit.fused.packing import packed
 from nnkernels.limit.fused.program import Program
 from nnkernels.limit.fused.segments import segments, steps_of
 from nnkernels.limit.jobs import Job
 from nnkernels.limit.network_job import NetworkJob
 from nnkernels.limit.steps import Repeat, Steps, slots, walk
+from nnkernels.loops import padded_blocks
 from nnkernels.memory import aligned_empty
 from nnkernels.progress import CORES, threaded_map
 
@@ -80,8 +81,17 @@ class FusedJob(Job):
 
     def prepare(self, x: Inputs) -> tuple[jax.Array, tuple[jax.Array, ...]]:
         """The values if they have no positions, and blocks of all else."""
-        values, inside = _by_input(self.network, x)
-        return values, tuple(map(in_blocks, jax.vmap(packed, axis_size=len(values))(inside)))
+        network, n = self.network, count_rows(x)
+
+        def block(rows: Inputs) -> tuple[jax.Array, ...]:
+            inside = _by_input(network, rows)
+            each = [packed(take_rows(inside, row)) for row in range(SIDE)]
+            return jax.tree.map(lambda *rows: jnp.stack(rows, -1), *each)
+
+        blocks = take_rows(x, padded_blocks(n, SIDE)[0])
+        if network.shape:  # one block's layers fit the cache
+            return jnp.zeros((n, 0)), jax.lax.map(block, blocks)
+        return network.unpack(x)[0], jax.vmap(block)(blocks)
 
     def shared(self, first: Any, second: Any) -> tuple[tuple[jax.Array, ...], jax.Array]:
         """The hyperparameters and, for inputs without positions, their products."""
@@ -131,7 +141,7 @@ def _runner(structure: Any, types: tuple[tuple[Any, Any], ...]) -> Runner | None
     job, x = jax.tree.unflatten(structure, [jax.ShapeDtypeStruct(*own) for own in types])
 
     def describe(job: NetworkJob, x: Inputs) -> Any:
-        return _steps(job), jax.tree.map(lambda leaf: leaf[0], _by_input(job, x)[1])
+        return _steps(job), take_rows(_by_input(job, x), 0)
 
     try:
         segments(steps_of(job.pair_plan), job.shape)  # which refuses most, and at once
@@ -149,12 +159,12 @@ def _steps(job: NetworkJob) -> Steps:
     return steps_of(jax.tree.map(jnp.asarray, job.in_dtype(job.pair_plan)))
 
 
-def _by_input(job: NetworkJob, x: Inputs) -> tuple[jax.Array, Any]:
-    """The values that XLA multiplies, and what the program reads. All have the inputs first."""
+def _by_input(job: NetworkJob, x: Inputs) -> tuple[jax.Array | None, Any]:
+    """The values and statistics that the program reads, all with the inputs on their first axis."""
     values, statistics = job.prepare(x)
     depths = dict.fromkeys(statistics, 0)
     for step in walk(steps_of(job.pair_plan)):
         for slot in slots(step.body) if isinstance(step, Repeat) else ():
             depths[slot] += 1
     statistics = jax.vmap(lambda own: own, (depths,), axis_size=len(values))(statistics)
-    return (values[:, :0], (values, statistics)) if job.shape else (values, (None, statistics))
+    return values if job.shape else None, statistics

@@ -51,12 +51,6 @@ def packed(tree: Any) -> tuple[jax.Array, ...]:
     return tuple(jnp.concatenate(own) if own else jnp.zeros(1, np.float32) for own in kinds)
 
 
-def in_blocks(array: jax.Array) -> jax.Array:
-    """(n, entries) as (blocks, entries, SIDE), padded with the last row."""
-    array = jnp.pad(array, ((0, -len(array) % SIDE), (0, 0)), "edge")
-    return array.reshape(-1, SIDE, array.shape[1]).swapaxes(1, 2)
-
-
 @dataclass(frozen=True)
 class Source:
     """Packed arrays: hyperparameters, or else the blocks of the first or the second inputs."""
