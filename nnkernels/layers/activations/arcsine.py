@@ -1,4 +1,4 @@
-"""An arcsine that XLA vectorises: a square root and a polynomial fitted to the precision."""
+"""Inverse sines that vectorise: a square root, and a polynomial fitted to the precision."""
 
 import functools
 import math
@@ -9,7 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
-DEGREE = {np.dtype(np.float32): 4, np.dtype(np.float64): 11}  # the least that reach rounding
+# The least degrees that reach rounding.
+ARCSINE_DEGREE = {np.dtype(np.float32): 4, np.dtype(np.float64): 11}
+RATIO_DEGREE = {np.dtype(np.float32): 9, np.dtype(np.float64): 20}
 
 
 @jax.custom_jvp
@@ -36,11 +38,27 @@ def _arcsine_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     return arcsine(x, margin), slope * jnp.where(margin > 0.5, dx, -jnp.sign(x) * d_margin)
 
 
+def angle_over_sine(margin: jax.Array) -> jax.Array:
+    """θ / sin θ for an acute angle, given `margin` = 1 - cos θ. It spares a second square root."""
+    return estrin(_ratio_coefficients(margin.dtype), margin)
+
+
 @functools.cache
 def _coefficients(dtype: np.dtype) -> list[float]:
-    """R in arcsin(r) = r + r³ R(r²): its Taylor series, cut short in the Chebyshev basis."""
-    taylor = Polynomial([math.comb(2 * k, k) / 4**k / (2 * k + 1) for k in range(1, 40)])
-    short = taylor.convert(kind=Chebyshev, domain=[0, 0.25]).cutdeg(DEGREE[dtype])
+    """R in arcsin(r) = r + r³ R(r²)."""
+    taylor = [math.comb(2 * k, k) / 4**k / (2 * k + 1) for k in range(1, 40)]
+    return _shortened(taylor, 0.25, ARCSINE_DEGREE[dtype])
+
+
+@functools.cache
+def _ratio_coefficients(dtype: np.dtype) -> list[float]:
+    taylor = [2**k / math.comb(2 * k, k) / (2 * k + 1) for k in range(60)]
+    return _shortened(taylor, 1, RATIO_DEGREE[dtype])
+
+
+def _shortened(taylor: list[float], end: float, degree: int) -> list[float]:
+    """A series on [0, end], cut short in the Chebyshev basis."""
+    short = Polynomial(taylor).convert(kind=Chebyshev, domain=[0, end]).cutdeg(degree)
     return short.convert(kind=Polynomial).coef.tolist()
 
 

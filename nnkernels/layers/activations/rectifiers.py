@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from nnkernels.checks import Scalar, as_count, as_real
-from nnkernels.layers.activations.arcsine import arcsine
+from nnkernels.layers.activations.arcsine import angle_over_sine
 from nnkernels.layers.activations.base import ActivationLayer, Pair, deviation
 
 
@@ -106,19 +106,23 @@ class RectifiedMonomial(Rectifier):
         return current, self.degree**2 * previous
 
 
-def _cosine_and_sine(cov: jax.Array, first: Pair, second: Pair) -> Pair:
-    cosine = cov * first[1] * second[1]
+def _cosine_and_margin(cov: jax.Array, first: Pair, second: Pair) -> Pair:
+    """cos θ, and 1 - |cos θ|."""
+    cosine = cov * (first[1] * second[1])
     # θ has infinite slope at ±1, where a rounding error would cost half the digits.
-    aligned = jnp.abs(cosine) > 1 - 8 * jnp.finfo(cov.dtype).eps
-    cosine = jnp.where(aligned, jnp.where(cosine < 0, -1, 1), cosine)
-    return cosine, jnp.sqrt((1 - cosine) * (1 + cosine))
+    margin = 1 - jnp.abs(cosine)
+    return cosine, jnp.where(margin < 8 * jnp.finfo(cov.dtype).eps, 0, margin)
 
 
 @jax.custom_jvp
 def _arc_cosine(cov: jax.Array, first: Pair, second: Pair) -> Pair:
-    cosine, sine = _cosine_and_sine(cov, first, second)
-    slope = (math.pi / 2 + arcsine(cosine, 1 - jnp.abs(cosine))) * (0.5 / math.pi)
-    return (cosine * slope + sine * (0.5 / math.pi)) * first[0] * second[0], slope
+    cosine, margin = _cosine_and_margin(cov, first, second)
+    sine = jnp.sqrt(margin * (2 - margin)) * (0.5 / math.pi)
+    # The barrier makes XLA store the angle once, not recompute it in each loop that uses it.
+    angle = jax.lax.optimization_barrier(sine * angle_over_sine(margin))
+    slope = jnp.where(cosine < 0, angle, 0.5 - angle)
+    snapped = jnp.where(cosine < 0, cosine, 1 - margin)
+    return (snapped * slope + sine) * (first[0] * second[0]), slope
 
 
 @_arc_cosine.defjvp
@@ -127,9 +131,9 @@ def _arc_cosine_jvp(primals: Any, tangents: Any) -> tuple[Pair, Pair]:
     _, (std1, inverse1), (std2, inverse2) = primals
     d_cov, (d_std1, _), (d_std2, _) = tangents
     product, slope = _arc_cosine(*primals)
-    cosine, _ = _cosine_and_sine(*primals)
-    aligned = jnp.abs(cosine) == 1
-    sine = jnp.sqrt(jnp.where(aligned, 1, (1 - cosine) * (1 + cosine)))
+    cosine, margin = _cosine_and_margin(*primals)
+    aligned = margin == 0
+    sine = jnp.sqrt(jnp.where(aligned, 1, margin * (2 - margin)))
     d_cosine = d_cov * inverse1 * inverse2 - cosine * (d_std1 * inverse1 + d_std2 * inverse2)
     d_scale = d_std1 * std2 + std1 * d_std2
     d_product = slope * d_cov + jnp.where(aligned, 0, sine * (0.5 / math.pi)) * d_scale
