@@ -13,6 +13,7 @@ from nnkernels.limit.network_job import NetworkJob
 from nnkernels.memory import require_memory
 from nnkernels.progress import CORES
 lazy from nnkernels.limit.fused.job import FusedJob, fused
+lazy from nnkernels.limit.fused.machine import SIDE
 
 # Entries in one of a tile's arrays.
 CACHE_ENTRIES = 2**16  # a thread to each tile: stay near that core's cache
@@ -20,9 +21,11 @@ SHARED_ENTRIES = 2**18  # under a trace XLA splits each loop over the cores, whi
 DEVICE_ENTRIES = 2**22  # an accelerator
 HELD_ENTRIES = 2**23
 PREPARED_ENTRIES = 2**25
-FUSED_ENTRIES = 2**20
+FUSED_ENTRIES = 2**20  # in all of a tile's planes, which share the cache one after another
+FUSED_SIDE, FUSED_DENSE_SIDE = 256, 4096  # under a trace, where one call shares out the cores
 
-LEAST_FUSED, LEAST_FUSED_PAIRS = 2**18, 4
+# A smaller job is done before the fused back end's set-up is repaid, or leaves most lanes empty.
+LEAST_FUSED_ENTRIES, LEAST_FUSED_PAIRS = 2**18, 4
 
 BYTES_PER_ENTRY = 48  # both kernels in float64, with their temporaries
 
@@ -43,7 +46,11 @@ def in_numpy(job: Job, x1: Inputs, x2: Inputs | None, mirrored: bool = True) -> 
     )
     side = min(_tile_side(job, CACHE_ENTRIES * (4 if large else 1)), job.longest_side)
     if fast := _fused(job, x1, x2):
-        job, side = fast, _fused_side(fast, FUSED_ENTRIES, side if job.working_entries == 1 else 0)
+        spatial = math.isqrt(FUSED_ENTRIES // fast.runner.entries)
+        job, side = (
+            fast,
+            _fused_side(fast, min(spatial, FUSED_SIDE) if fast.network.shape else side),
+        )
     return threaded.pairwise(job, x1, x2, side, mirrored)
 
 
@@ -59,12 +66,12 @@ def _fused(job: Job, x1: Inputs, x2: Inputs | None) -> FusedJob | None:
 
 
 def _repays_fusing(job: Job, pairs: int) -> bool:
-    return pairs >= LEAST_FUSED_PAIRS and pairs * job.working_entries >= LEAST_FUSED
+    return pairs >= LEAST_FUSED_PAIRS and pairs * job.working_entries >= LEAST_FUSED_ENTRIES
 
 
 @eqx.filter_custom_jvp
 def _fused_under_trace(job: FusedJob, x1: Inputs, x2: Inputs | None) -> Any:
-    side = _fused_side(job, 64 * FUSED_ENTRIES, 2048 if job.working_entries == 1 else 0)
+    side = _fused_side(job, FUSED_SIDE if job.network.shape else FUSED_DENSE_SIDE)
     return traced.pairwise(job, x1, x2, side)
 
 
@@ -73,8 +80,8 @@ def _derivative_in_jax(primals: Any, tangents: Any) -> Any:
     return eqx.filter_jvp(lambda job, *sets: _in_jax(job.network, *sets), primals, tangents)
 
 
-def _fused_side(job: FusedJob, entries: int, given: int) -> int:
-    return given or 4 * math.ceil(math.sqrt(min(entries / job.working_entries, 256**2)) / 4)
+def _fused_side(job: FusedJob, wanted: int) -> int:
+    return SIDE * max(1, min(wanted, PREPARED_ENTRIES // job.runner.prepared_entries) // SIDE)
 
 
 def diagonal(job: Job, x: Inputs) -> Any:

@@ -1,6 +1,7 @@
 """A network's job, with the pairs handed to its compiled program."""
 
 import functools
+import itertools
 import math
 import threading
 from collections.abc import Callable
@@ -26,6 +27,7 @@ from nnkernels.memory import aligned_empty
 from nnkernels.progress import CORES, threaded_map
 
 MOST_CHANNELS = 128  # of inputs with positions; beyond, XLA's matrix products are faster
+TASKS_PER_THREAD = 8
 MOST_SCRATCH = 2**25  # numbers, for each thread
 
 
@@ -35,6 +37,8 @@ class Runner:
     def __init__(self, program: Program, names: tuple[str, ...], wanted: tuple[str, ...]):
         self.kernel, self.dtype = Kernel(program.text), program.dtype
         self.scratch_size, self.own = program.scratch_size, threading.local()
+        self.entries = sum(segment.entries for segment in program.segments) or 1
+        self.prepared_entries = sum(program.sets[0].lengths.values()) or 1
         self.kernels, self.chosen = len(names), [names.index(name) for name in wanted]
 
     def __call__(
@@ -53,20 +57,25 @@ class Runner:
             and all(map(np.array_equal, first, second, strict=True))
         )
 
-        def run(span: tuple[int, int]) -> None:
+        def run(spans: tuple[tuple[int, int], ...]) -> None:
             if not hasattr(self.own, "scratch"):
                 self.own.scratch = aligned_empty((self.scratch_size,), self.dtype)
             arrays = *hyperparameters, *first, *second, product, *results, self.own.scratch
-            self.kernel(arrays, *span, 0, columns, len(second[0]), same)
+            self.kernel(arrays, *spans[0], *spans[1], len(second[0]), same)
 
-        step = math.ceil(rows / (8 * workers)) if workers > 1 else rows
-        spans = [(row, min(row + step, rows)) for row in range(0, rows, step)]
-        for _ in threaded_map(run, spans, workers):
+        tasks = TASKS_PER_THREAD * workers if workers > 1 else 1
+        parts = _spans(rows, tasks), _spans(columns, math.ceil(tasks / rows))
+        for _ in threaded_map(run, itertools.product(*parts), workers):
             pass
         if same:
             for matrix in results:
                 np.copyto(matrix, matrix.T, where=np.tri(*shape, -1, bool))
         return [results[k] for k in self.chosen]
+
+
+def _spans(count: int, parts: int) -> list[tuple[int, int]]:
+    size = math.ceil(count / parts)
+    return [(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 class FusedJob(Job):
@@ -81,17 +90,20 @@ class FusedJob(Job):
 
     def prepare(self, x: Inputs) -> tuple[jax.Array, tuple[jax.Array, ...]]:
         """The values if they have no positions, and blocks of all else."""
-        network, n = self.network, count_rows(x)
+        network = self.network
 
         def block(rows: Inputs) -> tuple[jax.Array, ...]:
             inside = _by_input(network, rows)
             each = [packed(take_rows(inside, row)) for row in range(SIDE)]
             return jax.tree.map(lambda *rows: jnp.stack(rows, -1), *each)
 
-        blocks = take_rows(x, padded_blocks(n, SIDE)[0])
-        if network.shape:  # one block's layers fit the cache
-            return jnp.zeros((n, 0)), jax.lax.map(block, blocks)
-        return network.unpack(x)[0], jax.vmap(block)(blocks)
+        values = jnp.zeros((count_rows(x), 0)) if network.shape else network.unpack(x)[0]
+        return values, self._for_each_block(block, x)
+
+    def _for_each_block(self, fn: Callable[[Inputs], Any], x: Inputs) -> Any:
+        """With positions, one block at a time is what fits the cache."""
+        blocks = take_rows(x, padded_blocks(count_rows(x), SIDE)[0])
+        return jax.lax.map(fn, blocks) if self.network.shape else jax.vmap(fn)(blocks)
 
     def shared(self, first: Any, second: Any) -> tuple[tuple[jax.Array, ...], jax.Array]:
         """The hyperparameters and, for inputs without positions, their products."""
@@ -121,7 +133,8 @@ class FusedJob(Job):
         return (entry,) * len(self.network.wanted), pair
 
     def diagonal(self, x: Inputs) -> tuple[jax.Array, ...]:
-        return self.network.diagonal(x)
+        blocks = self._for_each_block(lambda rows: self.network.diagonal(rows), x)
+        return tuple(own.ravel()[: count_rows(x)] for own in blocks)
 
 
 def fused(job: NetworkJob, x: Inputs) -> FusedJob | None:

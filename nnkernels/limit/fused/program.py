@@ -70,7 +70,7 @@ class Program:
         self.dtype, self.zeros = dtype, (code.constant(0, dtype),) * kernels
         self.segments, self.head = segments(steps, shape)
         self.blank = code.address(self.scratch, self.zeros[0].type, 0)
-        self.entries = 1  # of the scratch memory, each with room for a position's kernels
+        self.reserved = 1  # places in the scratch memory, each for one position's kernels
         windows = (step for step in walk(steps) if isinstance(step, SharedWindow))
         shapes = [
             shape,
@@ -79,7 +79,7 @@ class Program:
         ]
         self.buffer_size, self.buffer_starts = max(CHUNK, *map(math.prod, shapes)), []
         self._write()
-        self.text, self.scratch_size = code.text(), self.entries * kernels * LANES
+        self.text, self.scratch_size = code.text(), self.reserved * kernels * LANES
 
     def _write(self) -> None:
         code = self.code
@@ -260,9 +260,9 @@ class Program:
             self.buffer_starts.append(self._reserve(self.buffer_size))
         return buffer
 
-    def _reserve(self, entries: int) -> int:
-        self.entries += entries
-        return self.entries - entries
+    def _reserve(self, places: int) -> int:
+        self.reserved += places
+        return self.reserved - places
 
     def _memory(self, start: Index, region: Region) -> Stored:
         base = self.code.address(self.scratch, self.zeros[0].type, start * len(self.zeros))

@@ -36,6 +36,11 @@ class Segment:
     reach: tuple[int, ...] = ()  # the largest offset that matters, behind `steps`
 
     @property
+    def entries(self) -> int:
+        """Roughly, for one pair of inputs."""
+        return math.prod(self.shape) * math.prod(reach + 1 for reach in self.reach)
+
+    @property
     def reach_before(self) -> tuple[int, ...]:
         each = zip(self.reach, self.strides, self.shape, strict=True)
         return tuple(min(reach * stride, size - 1) for reach, stride, size in each)
