@@ -3,6 +3,7 @@ PYTHON ?= python3
 PEER_PYTHON ?= $(firstword $(wildcard $(shell pyenv root 2>/dev/null)/versions/3.12*/bin/python) python3.12)
 VENV ?= .venv
 BIN := $(VENV)/bin
+KERNEL_TESTS := $(patsubst %,tests/test_%.py,activations engine hard_cases layers nt oracle stax structured)
 
 .PHONY: demo test test-all lint bench bench-baselines bench-drop-in bench-finite bench-gp recorded
 
@@ -14,6 +15,7 @@ test: $(VENV)/installed-dev .peer/installed
 
 test-all: $(VENV)/installed-dev .peer/installed
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 -q -m ''
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 -q -m '' --fused $(KERNEL_TESTS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -54,7 +54,8 @@ def _applied(node: Node, values: dict[Node, Any]) -> Any:
 
 def elementwise_function(node: Node, base: Node) -> Callable[[Any], Any]:
     """The elementwise function that takes `base` to `node`, for an array of any shape."""
-    steps, numbers = [], {}
+    steps: list[Node] = []
+    numbers: dict[Node, Any] = {}
     for own in in_order(node, base):
         if own is not base and any(source is base or source in steps for source in own.inputs):
             steps.append(own)

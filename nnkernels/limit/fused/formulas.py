@@ -33,7 +33,8 @@ def _broadcast(x: np.ndarray, shape: tuple, broadcast_dimensions: tuple, **_: An
 
 
 def _slice(x: np.ndarray, start_indices: tuple, limit_indices: tuple, strides: Any) -> np.ndarray:
-    return x[*map(slice, start_indices, limit_indices, strides or [1] * x.ndim, strict=True), ...]
+    spans = map(slice, start_indices, limit_indices, strides or [1] * x.ndim, strict=True)
+    return np.asarray(x[tuple(spans)])
 
 
 MOVES: dict[str, Callable[..., np.ndarray]] = {
@@ -65,11 +66,11 @@ def evaluate(code: Code, closed: Any, arguments: Sequence[np.ndarray]) -> list[n
     jaxpr = getattr(closed, "jaxpr", closed)
     known = dict(zip(jaxpr.invars, arguments, strict=True))
     for variable, value in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
-        known[variable] = _constant(code, value, variable.aval.dtype)
+        known[variable] = _constant(code, value, variable.aval)
 
     def read(variable: Any) -> np.ndarray:
         if isinstance(variable, Literal):
-            return _constant(code, variable.val, variable.aval.dtype)
+            return _constant(code, variable.val, variable.aval)
         return known[variable]
 
     for equation in jaxpr.eqns:
@@ -78,11 +79,11 @@ def evaluate(code: Code, closed: Any, arguments: Sequence[np.ndarray]) -> list[n
     return [*map(read, jaxpr.outvars)]
 
 
-def _constant(code: Code, value: Any, dtype: np.dtype) -> np.ndarray:
+def _constant(code: Code, value: Any, aval: Any) -> np.ndarray:
     if isinstance(value, jax.core.Tracer):
         raise Unfusable("a formula closes over a traced value")
     value = np.asarray(value)
-    return table(value.shape, lambda index: code.constant(value[index], dtype))
+    return table(value.shape, lambda index: code.constant(value[index], aval.dtype))
 
 
 def _equation(code: Code, equation: Any, inputs: list[np.ndarray]) -> list[np.ndarray]:
@@ -220,7 +221,7 @@ def _scan(
     readers = [table(a.shape[1:], functools.partial(stacked, a)) for a in inputs[end:]]
     carry = code.variables([*map(vector_at, inputs[start:end])])
     with code.loop(0, length) as step:
-        current = [table(own.shape, lambda i, own=own: own[i](step)) for own in readers]
+        current = [np.vectorize(lambda read: read(step), [object])(own) for own in readers]
         results = evaluate(code, jaxpr, [*inputs[:start], *map(single, carry.get()), *current])
         carry.set([*map(vector_at, results)])
     return [*map(single, carry.get())]

@@ -146,7 +146,7 @@ def fused(job: NetworkJob, x: Inputs) -> FusedJob | None:
         ((1, *t.shape[1:]) if i >= of_job else t.shape, t.dtype) for i, t in enumerate(types)
     )
     runner = _runner(structure, tuple(described))
-    return runner and FusedJob(job, runner)
+    return FusedJob(job, runner) if runner else None
 
 
 @functools.lru_cache(maxsize=64)

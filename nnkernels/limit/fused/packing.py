@@ -13,7 +13,7 @@ from llvmlite import ir
 
 from nnkernels.limit.fused.machine import LANES, SIDE, Code, Index, Unfusable, Vector, number_type
 
-TYPES = (np.dtype(np.float32), np.dtype(np.float64))
+TYPES: tuple[np.dtype, ...] = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 @dataclass(frozen=True)

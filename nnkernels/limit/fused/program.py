@@ -39,6 +39,9 @@ class _NoLayout:
         raise Unfusable("a rule looks at the positions")
 
 
+NO_LAYOUT: Any = _NoLayout()
+
+
 @dataclass(frozen=True)
 class _Scope:
     """Where in the loop nest a step runs. If not `spatial`, a plane runs along blocks of pairs."""
@@ -77,7 +80,8 @@ class Program:
             *(s.shape for s in self.segments),
             *(shape_after((w,), ()) for w in windows),
         ]
-        self.buffer_size, self.buffer_starts = max(CHUNK, *map(math.prod, shapes)), []
+        self.buffer_size = max(CHUNK, *map(math.prod, shapes))
+        self.buffer_starts: list[int] = []
         self._write()
         self.text, self.scratch_size = code.text(), self.reserved * kernels * LANES
 
@@ -133,7 +137,7 @@ class Program:
                 stored = self._stored(plane(segment, *offset), scope).stored
                 assert stored is not None
                 planes.add_pooled(stored, segment.closing.slides, following.reach_before, grid)
-            source = lambda offset, grid=grid: grid(offset).plane()  # noqa: E731
+            source = functools.partial(lambda grid, offset: grid(offset).plane(), grid)
         spans = [(-reach, reach + 1) for reach in last.reach]
         total = code.total(spans, lambda *o: plane(last, *o).total(code, self.zeros), self.zeros)
         positions = math.prod(shape_after(last.steps, last.shape))
@@ -182,7 +186,7 @@ class Program:
         self, step: Step, region: Region, scope: _Scope, kernels: Vectors, position: Position
     ) -> Vectors:
         def described(tree: Any, source: Source, block: Any = None, at: Position = ()) -> Any:
-            def array(entry: Any) -> np.ndarray:
+            def array(entry: Any) -> jax.ShapeDtypeStruct:
                 shape = entry.shape[len(known := (*scope.repeats, *at)) :]
                 tables.append(
                     formulas.table(shape, lambda i: source.reader(entry, known + i, block))
@@ -192,7 +196,7 @@ class Program:
             return jax.tree.map(array, tree)
 
         def apply(kernels: Any, *rest: Any) -> Any:
-            return executor.entrywise(Tile(kernels, _NoLayout()), *rest).kernels
+            return executor.entrywise(Tile(kernels, NO_LAYOUT), *rest).kernels
 
         tables = [*map(formulas.single, kernels)]
         own = self.statistics.get(getattr(step, "slot", None))

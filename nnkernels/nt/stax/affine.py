@@ -138,7 +138,7 @@ def _convolution(kind: Any) -> Any:
         )
         sizes = dict(zip(kernel, filter_shape, strict=True))
         steps = dict(zip(kernel, strides or [1] * len(kernel), strict=True))
-        window = {
+        window: dict[str, Any] = {
             "window": [sizes[axis] for axis in inner],
             "strides": [steps[axis] for axis in inner],
             "padding": Padding(padding).name,

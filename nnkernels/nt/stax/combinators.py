@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from nnkernels.nt.stax.triples import Triple, translation, triple
 
 
 def Identity() -> Triple:
-    init_fn, apply_fn = plain.Identity
+    init_fn, apply_fn = cast(Any, plain.Identity)
     return triple("Identity", init_fn, with_masks(apply_fn, same_mask), lambda streams, _: streams)
 
 
@@ -35,7 +35,8 @@ def serial(*layers: Triple) -> Triple:
         return streams
 
     needs = joint_needs((layer[2] for layer in layers), operator.rshift)
-    return triple("serial", *plain.serial(*(layer[:2] for layer in layers)), translate, **needs)
+    init_fn, apply_fn = plain.serial(*(layer[:2] for layer in layers))
+    return triple("serial", init_fn, apply_fn, translate, **needs)
 
 
 def parallel(*layers: Triple) -> Triple:
@@ -87,7 +88,8 @@ def repeat(layer: Triple, n: int) -> Triple:
 
 
 def FanOut(num: int) -> Triple:
-    return triple("FanOut", *plain.FanOut(num), lambda streams, call: [streams] * num)
+    init_fn, apply_fn = plain.FanOut(num)
+    return triple("FanOut", init_fn, apply_fn, lambda streams, call: [streams] * num)
 
 
 def FanInSum() -> Triple:
@@ -110,7 +112,7 @@ def _fan_in(name: str, fork: Any, join: Callable) -> Triple:
         lambda params, inputs, **_: functools.reduce(join, inputs),
         lambda masks, shapes: padding_of_all(masks),
     )
-    return triple(name, plain.FanInSum[0], apply_fn, translate)
+    return triple(name, cast(Any, plain.FanInSum)[0], apply_fn, translate)
 
 
 def FanInConcat(axis: int = -1) -> Triple:

@@ -68,9 +68,8 @@ def with_masks(apply_fn: Callable, mask_fn: Callable) -> Callable:
     """`apply_fn` gets plain values and `mask=`. `mask_fn(mask, input_shape)` moves the mask."""
 
     def apply(params: Any, inputs: Any, *, mask_constant: Any = None, **kwargs: Any) -> Any:
-        values, mask = (
-            map_outputs(lambda x, i=i: unpacked(x, mask_constant)[i], inputs) for i in (0, 1)
-        )
+        values = map_outputs(lambda x: unpacked(x, mask_constant)[0], inputs)
+        mask = map_outputs(lambda x: unpacked(x, mask_constant)[1], inputs)
         moved = None if mask is None else mask_fn(mask, jax.tree.map(jnp.shape, values))
         return packed(apply_fn(params, values, mask=mask, **kwargs), moved)
 
@@ -90,7 +89,8 @@ def supports_masking(remask_kernel: bool) -> Callable[[Callable], Callable]:
     def decorate(layer_fn: Callable) -> Callable:
         @functools.wraps(layer_fn)
         def masking_layer(*args: Any, **kwargs: Any) -> tuple[Callable, ...]:
-            init_fn, apply_fn, kernel_fn, mask_fn, *_ = *layer_fn(*args, **kwargs), same_mask
+            init_fn, apply_fn, kernel_fn, *more = layer_fn(*args, **kwargs)
+            mask_fn = more[0] if more else same_mask
 
             def moved(kernels: Any, side: int) -> Any:
                 names = f"mask{side}", f"shape{side}"

@@ -93,7 +93,7 @@ class Wrapped:
         values, mask = unpacked(inputs, mask_constant)
         x = self.axes.native(jnp.asarray(values, jnp.result_type(values, float)))
         real = real_positions(mask, values.shape, self.axes)
-        _, out_axes = self._output(values.shape)
+        out_axes = self._output(values.shape)[1]
         scope = GivenScope(1, x.dtype, Extras(real, pattern), real, wide=True)
         scope.given = self.arrange(params, x.shape)
         y = self.forward(self.native(x.shape, 1), x, scope)
