@@ -106,7 +106,8 @@ def test_tiled_gradients_match_finite_differences(activation, tile_side):
     assert_allclose(jax.grad(objective)(0.0), difference, rtol=1e-6)
 
 
-def test_new_hyperparameters_and_sizes_compile_nothing(caplog):
+@pytest.mark.parametrize("sizes", [(300, 423), (600, 723)], ids=["in JAX", "fused"])
+def test_new_hyperparameters_and_sizes_compile_nothing(caplog, sizes):
     def compilations(w_std, n):
         x = normal(0, n, 7)
         caplog.clear()
@@ -114,8 +115,8 @@ def test_new_hyperparameters_and_sizes_compile_nothing(caplog):
             mlp(3, w_std=w_std).kernels(x)
         return sum("Compiling" in message for message in caplog.messages)
 
-    assert compilations(1.0, 400) > 0
-    assert compilations(1.7, 523) == 0
+    assert compilations(1.0, sizes[0]) > 0
+    assert compilations(1.7, sizes[1]) == 0
 
 
 def test_float32_inputs_get_float64_arithmetic():

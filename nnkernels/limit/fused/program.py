@@ -36,6 +36,8 @@ CHUNK = 64  # blocks in a row that go through the layers without positions toget
 
 class _NoLayout:
     def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # introspection, such as doctest's
+            raise AttributeError(name)
         raise Unfusable("a rule looks at the positions")
 
 
