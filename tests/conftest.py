@@ -1,10 +1,13 @@
 import os
 from pathlib import Path
 
+import jax
 import pytest
 
 from nnkernels.layers import evaluation
 from nnkernels.limit import planner, tiles
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share one GPU
 
 
 def pytest_addoption(parser):
@@ -15,6 +18,8 @@ def pytest_addoption(parser):
 def _back_end(request, monkeypatch):
     """The tests' inputs are so small that they would otherwise all run in JAX."""
     if request.config.getoption("fused") or request.node.get_closest_marker("fused"):
+        if jax.default_backend() != "cpu":
+            pytest.skip("the fused back end is for CPUs")
         monkeypatch.setattr(tiles, "_repays_fusing", lambda *_: True)
 
 
