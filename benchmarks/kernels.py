@@ -27,7 +27,7 @@ def speed_rows(name: str) -> Iterator[Row]:
     # Our float32 races the faster of the peer's two precisions.
     rivals = min(timing.per_entry for timing in peer.values()), peer["float64"].per_entry
     for dtype, rival, target in zip(AGREEMENT, rivals, workload.targets or (0, 0), strict=True):
-        size = (name, dtype, workload.n, workload.n)
+        size = (name, dtype, *[measure.scaled(workload.n)] * 2)
         ours, jitted = isolated(measure.ours, *size), isolated(measure.ours, *size, True)
         theirs = peer["float64"].corner
         gap = (np.abs(ours.corner - theirs).max((1, 2)) / np.abs(theirs).max((1, 2))).max()

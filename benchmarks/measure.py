@@ -1,6 +1,7 @@
 """Single measurements, each in a fresh process so that first calls and peak memory are true."""
 
 import multiprocessing
+import os
 import resource
 import statistics
 import sys
@@ -18,6 +19,9 @@ from benchmarks.workloads import WORKLOADS
 
 REPEATS = 5
 LONGEST_REPEATS = 8.0  # seconds; slow calls are repeated less
+ACCELERATOR_SCALE = 4  # times the inputs in a set, to keep an accelerator busy
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # our processes share one GPU
 
 
 class Timing(NamedTuple):
@@ -41,6 +45,10 @@ def isolated(fn: Callable[..., Any], *args: Any) -> Any:
         return pool.submit(fn, *args).result()
 
 
+def scaled(n: int) -> int:
+    return n if jax.default_backend() == "cpu" else ACCELERATOR_SCALE * n
+
+
 def ours(name: str, dtype: str, n1: int, n2: int, jit: bool = False) -> Timing:
     workload = WORKLOADS[name]
 
@@ -57,7 +65,14 @@ def theirs(name: str, dtype: str) -> Timing:
     kernel_fn = peer.kernel_fn(workload.net)
     call = jax.jit(lambda x1, x2: tuple(kernel_fn(x1, x2, ("nngp", "ntk"))))
     with jax.enable_x64(dtype == "float64"):  # in 64-bit mode the peer would promote float32
-        timings = [timed(call, *workload.inputs(n, n, dtype)) for n in workload.batches]
+        timings = []
+        for n in sorted({*workload.batches, *map(scaled, workload.batches)}):
+            try:
+                timings.append(timed(call, *workload.inputs(n, n, dtype)))
+            except jax.errors.JaxRuntimeError as error:
+                if "RESOURCE_EXHAUSTED" not in str(error):
+                    raise
+                break
     return min(timings, key=lambda timing: timing.per_entry)._replace(corner=timings[-1].corner)
 
 
@@ -73,6 +88,8 @@ def peak_of_one_call(name: str, n: int, gradient: bool) -> int:
 
 
 def timed(call: Callable[..., Any], x1: np.ndarray, x2: np.ndarray) -> Timing:
+    if jax.default_backend() != "cpu":  # time the kernels, and not the bus
+        x1, x2 = jax.block_until_ready(jax.device_put((x1, x2)))
     seconds: list[float] = []
     while len(seconds) <= REPEATS and sum(seconds[1:]) < LONGEST_REPEATS:
         started = time.perf_counter()

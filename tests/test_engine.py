@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nnkernels as nk
 from nnkernels.layers.activations.arcsine import arcsine
-from nnkernels.limit import jobs
+from nnkernels.limit import jobs, tiles
 from tests.architectures import OPENING, RELU1, RandomNetwork, mlp, normal
 from tests.comparisons import everyday
 
@@ -31,6 +31,18 @@ def test_tiles_and_panels_change_nothing(transform, symmetric, tile_side, monkey
     tile_side(3)
     monkeypatch.setattr(jobs.Job, "panel_bytes", 400)
     assert_allclose(transform(mlp(2).kernels)(x1, x2), whole, rtol=1e-13)
+
+
+@pytest.mark.parametrize("symmetric", [False, True])
+def test_tiles_that_stay_on_the_device_give_the_same(symmetric, tile_side, monkeypatch):
+    net = nk.Sequential(nk.Conv((2,)), nk.Relu(), nk.Dense())
+    x1, x2 = normal(0, 5, 3, 2), None if symmetric else normal(1, 7, 3, 2)
+    tile_side(2)
+    by_way_of_the_host = net.kernels(x1, x2)
+    monkeypatch.setattr(tiles, "_repays_staying_on_device", lambda _: True)
+    assert_allclose(net.kernels(x1, x2), by_way_of_the_host, rtol=1e-13)
+    with pytest.raises(OverflowError, match="overflows"):
+        net.kernels(1e200 * x1, x2)
 
 
 def test_spatial_outputs_mirror_their_positions_too(tile_side):
@@ -106,7 +118,7 @@ def test_tiled_gradients_match_finite_differences(activation, tile_side):
     assert_allclose(jax.grad(objective)(0.0), difference, rtol=1e-6)
 
 
-@pytest.mark.parametrize("sizes", [(300, 423), (600, 723)], ids=["in JAX", "fused"])
+@pytest.mark.parametrize("sizes", [(300, 423), (600, 723)], ids=["in JAX", "fused on a CPU"])
 def test_new_hyperparameters_and_sizes_compile_nothing(caplog, sizes):
     def compilations(w_std, n):
         x = normal(0, n, 7)

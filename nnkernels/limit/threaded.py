@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
 from nnkernels.limit.jobs import Job, require_room
+from nnkernels.limit.traced import from_triangle
 from nnkernels.loops import padded_blocks
 from nnkernels.memory import aligned_empty, size_in_bytes, temporary_bytes
 from nnkernels.progress import CORES, ONE_THREAD, threaded_map, track
@@ -59,53 +61,97 @@ def _compile(method: str, structure: Any, types: tuple[Any, ...]) -> tuple[Calla
     return compiled, lowered.out_info, temporary_bytes(compiled) + size_in_bytes(lowered.out_info)
 
 
-def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int, mirrored: bool) -> Any:
-    symmetric = x2 is None
-    rows, columns = Rows(x1, side), Rows(x1 if symmetric else x2, side)
-    prepare_row, prepare_column = (Compiled(job, "prepare", r.tile(0)) for r in (rows, columns))
-    both = prepare_row.result, prepare_column.result
-    result, pair = job.on_host(lambda method: Compiled(job, method, *both))
-    require_room(result, rows.count, columns.count)
-    shapes, structure = jax.tree.flatten(result)
-    matrices = [aligned_empty((rows.count, columns.count, *s.shape[2:]), s.dtype) for s in shapes]
+class Grid:
+    """The tiles of a job's matrix. With `x2=None`, those on and above the diagonal."""
 
-    workers = CORES if rows.count * columns.count >= job.least_threaded else 1
+    def __init__(self, job: Job, x1: Inputs, x2: Inputs | None, side: int) -> None:
+        self.job, self.symmetric = job, x2 is None
+        self.rows, self.columns = Rows(x1, side), Rows(x1 if x2 is None else x2, side)
+        self._prepare = [Compiled(job, "prepare", r.tile(0)) for r in (self.rows, self.columns)]
+        both = [prepare.result for prepare in self._prepare]
+        self.result, self._pair = job.on_host(lambda method: Compiled(job, method, *both))
+        require_room(self.result, self.rows.count, self.columns.count)
 
-    def prepared(source: Rows, prepare: Compiled, starts: range) -> dict[int, Any]:
-        tiles = threaded_map(lambda start: prepare(source.tile(start)), starts, workers)
-        return dict(zip(starts, tiles, strict=True))
+    def compute(self, store: Callable[[slice, slice, Any], None], workers: int) -> None:
+        """Call `store` with each tile's rows, its columns and its padded results."""
 
-    def tasks() -> Iterator[tuple[int, int, Any, Any]]:
-        for row_panel in _panels(job, rows.starts, prepare_row):
+        def run(task: tuple[int, int, Any, Any]) -> None:
+            i, j, first, second = task
+            where = self.rows.span(i), self.columns.span(j)
+            store(*where, self._pair(first, second, tuple(s.stop - s.start for s in where)))
+
+        count = len(self.rows.starts)
+        total = count * (count + 1) // 2 if self.symmetric else count * len(self.columns.starts)
+        for _ in track(threaded_map(run, self._tasks(workers), workers), total, "Kernel tiles"):
+            pass
+
+    def _tasks(self, workers: int) -> Iterator[tuple[int, int, Any, Any]]:
+        rows, columns, symmetric = self.rows, self.columns, self.symmetric
+        prepare_row, prepare_column = self._prepare
+
+        def prepared(source: Rows, prepare: Compiled, starts: range) -> dict[int, Any]:
+            tiles = threaded_map(lambda start: prepare(source.tile(start)), starts, workers)
+            return dict(zip(starts, tiles, strict=True))
+
+        for row_panel in _panels(self.job, rows.starts, prepare_row):
             left = prepared(rows, prepare_row, row_panel)
             starts = columns.starts[row_panel[0] // rows.side :] if symmetric else columns.starts
-            for column_panel in _panels(job, starts, prepare_column):
+            for column_panel in _panels(self.job, starts, prepare_column):
                 reuse = symmetric and column_panel == row_panel
                 right = left if reuse else prepared(columns, prepare_column, column_panel)
                 for i in row_panel:
                     yield from ((i, j, left[i], right[j]) for j in right if j >= i or not symmetric)
 
-    def fill(task: tuple[int, int, Any, Any]) -> None:
-        i, j, first, second = task
-        where = rows.span(i), columns.span(j)
-        tiles = pair(first, second, matrices[0][where].shape[:2])
+
+def on_host(job: Job, x1: Inputs, x2: Inputs | None, side: int, mirrored: bool) -> Any:
+    """The results for all pairs, in NumPy arrays."""
+    grid = Grid(job, x1, x2, side)
+    size = grid.rows.count, grid.columns.count
+    shapes, structure = jax.tree.flatten(grid.result)
+    matrices = [aligned_empty((*size, *s.shape[2:]), s.dtype) for s in shapes]
+
+    def store(rows: slice, columns: slice, tiles: Any) -> None:
         for matrix, tile in zip(matrices, jax.tree.leaves(tiles), strict=True):
-            block = _store(job, matrix[where], tile)
-            other = job.mirror(block) if symmetric and mirrored else 0
-            if symmetric and i == j:
+            block = _store(job, matrix[rows, columns], tile)
+            other = job.mirror(block) if grid.symmetric and mirrored else 0
+            if grid.symmetric and rows == columns:
                 below = np.tri(len(block), k=-1, dtype=bool)
                 np.copyto(block, other, where=below[..., *[None] * (block.ndim - 2)])
-            elif symmetric:
-                matrix[where[::-1]] = other
+            elif grid.symmetric:
+                matrix[columns, rows] = other
 
-    count = len(rows.starts)
-    total = count * (count + 1) // 2 if symmetric else count * len(columns.starts)
-    for _ in track(threaded_map(fill, tasks(), workers), total, "Kernel tiles"):
-        pass
-    if symmetric and job.distinct_diagonal:
+    grid.compute(store, CORES if math.prod(size) >= job.least_threaded else 1)
+    if grid.symmetric and job.distinct_diagonal:
         for matrix, own in zip(matrices, jax.tree.leaves(diagonal(job, x1, side)), strict=True):
-            matrix[np.diag_indices(rows.count)] = own
+            matrix[np.diag_indices(size[0])] = own
     return jax.tree.unflatten(structure, matrices)
+
+
+def on_device(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
+    """The same in an accelerator's memory, since a trip to the host can cost more than a tile."""
+    grid = Grid(job, x1, x2, side)
+    size = grid.rows.count, grid.columns.count
+    matrices = jax.tree.map(lambda s: jnp.zeros((*size, *s.shape[2:]), s.dtype), grid.result)
+
+    def store(rows: slice, columns: slice, tiles: Any) -> None:
+        nonlocal matrices
+        counts = rows.stop - rows.start, columns.stop - columns.start
+        matrices = _paste(matrices, tiles, (rows.start, columns.start), counts)
+
+    grid.compute(store, workers=1)
+    if grid.symmetric:
+        own = diagonal(job, x1, side) if job.distinct_diagonal else None
+        matrices = from_triangle(job, matrices, own)
+    return error_if(matrices, jax.jit(any_not_finite)(matrices), job.not_finite, OverflowError)
+
+
+@functools.partial(jax.jit, static_argnames="counts", donate_argnames="matrices")
+def _paste(matrices: Any, tiles: Any, corner: tuple[int, int], counts: tuple[int, int]) -> Any:
+    def paste(matrix: jax.Array, tile: jax.Array) -> jax.Array:
+        start = (*corner, *[0] * (matrix.ndim - 2))
+        return jax.lax.dynamic_update_slice(matrix, tile[: counts[0], : counts[1]], start)
+
+    return jax.tree.map(paste, matrices, tiles)
 
 
 def diagonal(job: Job, x: Inputs, side: int) -> Any:

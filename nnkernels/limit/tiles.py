@@ -18,8 +18,10 @@ lazy from nnkernels.limit.fused.machine import SIDE
 # Entries in one of a tile's arrays.
 CACHE_ENTRIES = 2**16  # a thread to each tile: stay near that core's cache
 SHARED_ENTRIES = 2**18  # under a trace XLA splits each loop over the cores, which needs long ones
-DEVICE_ENTRIES = 2**22  # an accelerator
 HELD_ENTRIES = 2**23
+DEVICE_ENTRIES, DEVICE_HELD_ENTRIES = 2**24, 2**25  # an accelerator
+DEVICE_SIDE = 2048  # longer tiles would be mostly padding
+LEAST_DEVICE_PAIRS = 2**22  # fewer go by way of the host, which compiles nothing for a new size
 PREPARED_ENTRIES = 2**25
 FUSED_ENTRIES = 2**20  # in all of a tile's planes, which share the cache one after another
 FUSED_SIDE, FUSED_DENSE_SIDE = 256, 4096  # under a trace, where one call shares out the cores
@@ -32,10 +34,14 @@ BYTES_PER_ENTRY = 48  # both kernels in float64, with their temporaries
 
 def pairwise(job: Job, x1: Inputs, x2: Inputs | None) -> Any:
     """The job's results for all pairs. With `x2=None`, one triangle is computed and mirrored."""
-    if not is_traced(job, x1, x2):
-        return jax.device_put(in_numpy(job, x1, x2))
-    fast = _fused(job, x1, x2)
-    return _fused_under_trace(fast, x1, x2) if fast else _in_jax(job, x1, x2)
+    if is_traced(job, x1, x2):
+        fast = _fused(job, x1, x2)
+        return _fused_under_trace(fast, x1, x2) if fast else _in_jax(job, x1, x2)
+    if _repays_staying_on_device(_count_pairs(x1, x2)):
+        return threaded.on_device(
+            job, x1, x2, min(_tile_side(job, CACHE_ENTRIES), job.longest_side)
+        )
+    return jax.device_put(in_numpy(job, x1, x2))
 
 
 def in_numpy(job: Job, x1: Inputs, x2: Inputs | None, mirrored: bool = True) -> Any:
@@ -51,7 +57,7 @@ def in_numpy(job: Job, x1: Inputs, x2: Inputs | None, mirrored: bool = True) -> 
             fast,
             _fused_side(fast, min(spatial, FUSED_SIDE) if fast.network.shape else side),
         )
-    return threaded.pairwise(job, x1, x2, side, mirrored)
+    return threaded.on_host(job, x1, x2, side, mirrored)
 
 
 def _in_jax(job: Job, x1: Inputs, x2: Inputs | None) -> Any:
@@ -61,8 +67,15 @@ def _in_jax(job: Job, x1: Inputs, x2: Inputs | None) -> Any:
 def _fused(job: Job, x1: Inputs, x2: Inputs | None) -> FusedJob | None:
     if not isinstance(job, NetworkJob) or job.snapshots or jax.default_backend() != "cpu":
         return None
-    pairs = count_rows(x1) * count_rows(x1 if x2 is None else x2)
-    return fused(job, x1) if _repays_fusing(job, pairs) else None
+    return fused(job, x1) if _repays_fusing(job, _count_pairs(x1, x2)) else None
+
+
+def _count_pairs(x1: Inputs, x2: Inputs | None) -> int:
+    return count_rows(x1) * count_rows(x1 if x2 is None else x2)
+
+
+def _repays_staying_on_device(pairs: int) -> bool:
+    return jax.default_backend() != "cpu" and pairs >= LEAST_DEVICE_PAIRS
 
 
 def _repays_fusing(job: Job, pairs: int) -> bool:
@@ -97,6 +110,12 @@ def _tile_side(job: Job, cpu_entries: int) -> int:
         "One pair of these inputs",
         "Use smaller inputs, or Flatten or GlobalAvgPool in place of the first AvgPool.",
     )
-    entries = cpu_entries if jax.default_backend() == "cpu" else DEVICE_ENTRIES
-    pairs = min(entries // job.working_entries, HELD_ENTRIES // job.held_entries)
+    if jax.default_backend() == "cpu":
+        pairs = min(cpu_entries // job.working_entries, HELD_ENTRIES // job.held_entries)
+    else:
+        working, held = (
+            DEVICE_ENTRIES // job.working_entries,
+            DEVICE_HELD_ENTRIES // job.held_entries,
+        )
+        pairs = min(working, held, DEVICE_SIDE**2)
     return max(1, min(math.isqrt(pairs), PREPARED_ENTRIES // job.prepared_entries))

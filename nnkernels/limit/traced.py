@@ -26,9 +26,8 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
     else:
         result = _tiled(job, x1, x2, side, symmetric)
     if symmetric:
-        result = jax.tree.map(functools.partial(_mirrored, job), result)
-        if job.distinct_diagonal:
-            result = jax.tree.map(_with_diagonal, result, diagonal(job, x1, side))
+        own = diagonal(job, x1, side) if job.distinct_diagonal else None
+        result = from_triangle(job, result, own)
     return error_if(result, any_not_finite(result), job.not_finite)
 
 
@@ -95,8 +94,11 @@ def _join(stacked: Any, axis: int) -> Any:
     )
 
 
-def _mirrored(job: Job, upper: jax.Array) -> jax.Array:
-    return jnp.where(_above_diagonal(upper) >= 0, upper, job.mirror(upper))
+@jax.jit
+def from_triangle(job: Job, upper: Any, own: Any) -> Any:
+    """Whole matrices from their upper triangles and, unless `own` is None, their diagonals."""
+    whole = jax.tree.map(lambda a: jnp.where(_above_diagonal(a) >= 0, a, job.mirror(a)), upper)
+    return whole if own is None else jax.tree.map(_with_diagonal, whole, own)
 
 
 def _with_diagonal(matrix: jax.Array, own: jax.Array) -> jax.Array:
