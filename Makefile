@@ -10,6 +10,8 @@ KERNEL_TESTS := $(patsubst %,tests/test_%.py,activations engine hard_cases layer
 demo: $(VENV)/installed
 	$(BIN)/nnkernels compare
 
+# Most of the tests' time goes to XLA's compiler.
+test: export XLA_FLAGS += --xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true
 test: $(VENV)/installed-dev .peer/installed
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 -q
 

@@ -52,7 +52,10 @@ def relative_error(activation, var1, var2):
     return (np.abs(ours - truth) / scale).max()
 
 
-@pytest.mark.parametrize("name", ["Tanh", "Sigmoid", "Silu", "Softplus", "Elu", "Gelu"])
+@pytest.mark.parametrize(
+    "name",
+    everyday(["Tanh", "Sigmoid", "Silu", "Softplus", "Elu", "Gelu"], ["Tanh", "Silu", "Gelu"]),
+)
 def test_accuracy_at_all_variances(name):
     activation = ACTIVATIONS[name]()
     pairs = [(1e-3, 1e-3), (0.1, 1.0), (1e-3, 1e3), (10.0, 30.0), (1e3, 1e3)]
@@ -84,9 +87,7 @@ def test_a_series_refuses_variances_beyond_its_range():
         nk.Sequential(nk.Dense(), activation).kernels([[2 * activation.max_variance**0.5]])
 
 
-@pytest.mark.parametrize(
-    "name", everyday(ACTIVATIONS, ["Step", "Gelu", "Gabor", "Cos", "Silu", "Series"])
-)
+@pytest.mark.parametrize("name", everyday(ACTIVATIONS, ["Step", "Gelu", "Gabor", "Cos", "Series"]))
 def test_zero_and_repeated_rows(name):
     """The kernels are φ(0)² at zero, a copy changes nothing, and all gradients are finite."""
     activation = ACTIVATIONS[name]()

@@ -68,6 +68,7 @@ def test_it_beats_the_plain_gp_on_a_step_and_is_calibrated(solver, tmp_path):
     assert_array_equal(nk.load(tmp_path / "deep").predict(X_TEST, noise=True).mean, mean)
 
 
+@pytest.mark.exhaustive
 def test_classification():
     model = nk.Classifier(kernel(), solver=nk.SVI(16, 64))
     model = nk.train_deep_kernel(model, X, step(X) > 0, key=KEY, steps=400)

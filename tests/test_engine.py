@@ -105,7 +105,7 @@ def test_vmap_over_a_hyperparameter():
     assert_allclose(batched, [mlp(3, w_std=scale).kernels(x).ntk for scale in scales], rtol=1e-12)
 
 
-@pytest.mark.parametrize("activation", [nk.Relu, nk.Erf])
+@pytest.mark.parametrize("activation", everyday([nk.Relu, nk.Erf], [nk.Relu]))
 def test_tiled_gradients_match_finite_differences(activation, tile_side):
     tile_side(2)
     x, direction, weights = normal(0, 5, 3), normal(1, 5, 3), normal(2, 5, 5)

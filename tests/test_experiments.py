@@ -49,6 +49,7 @@ def test_infinite_ensemble(run):
 
 
 @pytest.mark.usefixtures("real_data")
+@pytest.mark.exhaustive
 def test_lee2018(run):
     results, published = run("lee2018")
     paper = {(row["activation"], row["data"], row["n"]): row["accuracy"] for row in published}
@@ -64,6 +65,7 @@ def test_edge_of_chaos(run):
 
 
 @pytest.mark.usefixtures("real_data")
+@pytest.mark.exhaustive
 def test_graphs(run):
     results, published = run("graphs")
     assert_allclose(
@@ -134,12 +136,14 @@ def test_width_sweep(run):
         assert low < published["slope"] < high
 
 
+@pytest.mark.exhaustive
 def test_lazy_training(run):
     results, published = run("lazy_training")
     for part, slope in published.items():
         assert results["Erf"][part]["rate"][0] == pytest.approx(slope, abs=0.3)
 
 
+@pytest.mark.exhaustive
 def test_feature_learning(run):
     results, _ = run("feature_learning")
     lazy, rich = ([row["drift"] for row in results[kind]] for kind in ("ntk", "mup"))
@@ -152,6 +156,7 @@ def test_depth_over_width(run):
         assert abs(part["measured"][0] - part["predicted"][0]) < 4 * part["stderr"][0]
 
 
+@pytest.mark.exhaustive
 def test_double_descent(run):
     results, _ = run("double_descent")
     bare, ridged = results["widths"]
@@ -162,6 +167,7 @@ def test_double_descent(run):
 
 
 @pytest.mark.usefixtures("real_data")
+@pytest.mark.exhaustive
 def test_uci(run):
     results, published = run("uci")
     assert results["energy"]["RBF"]["rmse"][0] < published["energy"]["RBF"][0]
@@ -175,10 +181,12 @@ def test_time_series(run):
 
 
 @pytest.mark.usefixtures("real_data")
+@pytest.mark.exhaustive
 def test_sparse(run):
     assert all(own[0]["rmse"] < 5.8 for own in run("sparse")[0]["runs"].values())  # y's is 6.1
 
 
+@pytest.mark.exhaustive
 def test_bayes_opt(run):
     results, least = run("bayes_opt")
     assert 0 < results["Branin"][0]["expected improvement"][-1] - least["Branin"] < 0.3
@@ -191,6 +199,7 @@ def test_three_roads(run):
 
 
 @pytest.mark.usefixtures("real_data")
+@pytest.mark.exhaustive
 def test_deep_kernel(run):
     boston = run("deep_kernel")[0]["boston"]
     (default, _, _), (overfitted, test_error, training_error) = (
@@ -199,6 +208,7 @@ def test_deep_kernel(run):
     assert training_error < test_error / 2 and overfitted < default - 1
 
 
+@pytest.mark.exhaustive
 def test_neural_processes(run):
     models = run("neural_processes")[0]["models"]
     (ours, _), (ceiling, stderr) = (

@@ -61,6 +61,7 @@ def test_wide_networks_reach_the_limit(seed):
     assert_reached_by_wide_networks(net, x, net.kernels(x))
 
 
+@pytest.mark.exhaustive
 def test_the_bias_falls_with_width():
     """A saturating activation makes the bias large enough to measure in few draws."""
     net, x = mlp(3, nk.Erf), normal(0, 2, 3)

@@ -32,6 +32,7 @@ def test_the_loss_is_that_of_the_predictive_distribution():
     assert_allclose(flow.loss(times), ((mean - Y) ** 2 + var).mean((1, 2)) / 2, atol=1e-12)
 
 
+@pytest.mark.exhaustive
 def test_wide_networks_follow_their_own_limits():
     net = mlp(1, nk.Erf)
     flow = nk.GradientFlow(net, X, Y)

@@ -21,7 +21,7 @@ MODULES = {
 X, Y, X_TEST = normal(0, 11), normal(1, 11), normal(2, 300)
 
 
-@pytest.fixture(scope="module", params=everyday(MODULES, ["attentive"]))
+@pytest.fixture(scope="module", params=everyday(MODULES, ["conditional"]))
 def process(request):
     return nk.train_neural_process(MODULES[request.param], TASKS, key=KEY, steps=2000)
 

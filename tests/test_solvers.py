@@ -36,7 +36,7 @@ def model(solver=None, lengthscale=0.6):
     return nk.GP(nk.RBF(lengthscale, 1.3), NOISE, mean=0.3, solver=solver)
 
 
-@pytest.mark.parametrize("name", everyday(SOLVERS, ["matrix-free", "vfe", "fitc", "kiss"]))
+@pytest.mark.parametrize("name", everyday(SOLVERS, ["vfe", "fitc", "kiss"]))
 def test_with_a_large_budget_every_call_is_exact(name):
     def calls(posterior):
         return [

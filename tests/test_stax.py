@@ -157,7 +157,8 @@ def test_any_order_of_axes(kind):
     assert_same_network(build, *(x.transpose(3, 1, 0, 2) for x in IMAGES))
 
 
-@pytest.mark.parametrize("seed", everyday(range(12), [0]))
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("seed", range(12))
 def test_random_architectures(seed):
     def build(s):
         rng, layers = np.random.default_rng(seed), []
@@ -177,7 +178,8 @@ def test_random_architectures(seed):
     assert_same_network(build, *IMAGES)
 
 
-@pytest.mark.parametrize("constant", everyday([9.0, np.nan], [9.0]))
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("constant", [9.0, np.nan])
 def test_a_masked_text_model(constant):
     def build(s):
         text = s.Conv(4, (3,), padding="SAME", b_std=0.2), s.Erf(), attention(s, pos_emb_type="SUM")

@@ -38,6 +38,7 @@ SEQUENCE_NET = S(
 )
 
 
+@pytest.mark.exhaustive
 def test_a_padded_sequence_gives_what_it_gives_alone():
     short = normal(0, 2, 4, 3)
     right, left = (
@@ -121,6 +122,7 @@ def test_batch_norm_cannot_reach_a_gp():
             misuse(normal(0, 3, 2))
 
 
+@pytest.mark.exhaustive
 def test_a_draws_ntk_is_the_product_of_jacobians():
     standard = nk.Dense(b_std=0.2, parameterisation="standard")
     net = S(
@@ -160,8 +162,8 @@ def test_frozen_layers_stay_put_in_training():
     "layer",
     [
         nk.architectures.transformer_block(),
-        nk.RNN(nk.Gelu()),
-        S(DENSE, nk.MaxPool((2,), samples=64)),
+        pytest.param(nk.RNN(nk.Gelu()), marks=pytest.mark.exhaustive),
+        pytest.param(S(DENSE, nk.MaxPool((2,), samples=64)), marks=pytest.mark.exhaustive),
     ],
     ids=["transformer", "RNN", "MaxPool"],
 )
@@ -189,6 +191,7 @@ def test_the_program_does_not_grow_with_a_transformers_depth():
     assert sizes[0] == sizes[1]
 
 
+@pytest.mark.exhaustive
 def test_ready_architectures():
     x, ready = normal(0, 2, 8, 8, 1), nk.architectures
     conv = nk.Conv((3, 3), w_std=2**0.5)
@@ -225,6 +228,7 @@ def test_misuse(net, x, message):
         net.kernels(x)
 
 
+@pytest.mark.exhaustive
 def test_stacked_sampled_layers_are_symmetric_and_near_wide_networks():
     block = S(nk.Conv((2,), b_std=1.0), RELU, nk.MaxPool((2,), samples=4096))
     net, x = S(block, block, nk.Flatten(), DENSE), 0.3 * normal(0, 3, 8, 2)

@@ -40,7 +40,7 @@ def summary(samples):
     return [(part.mean(0), part.std(0) / len(part) ** 0.5) for part in parts]
 
 
-@pytest.mark.parametrize("width", [2, 8, 64])
+@pytest.mark.parametrize("width", everyday([2, 8, 64], [2]))
 @pytest.mark.parametrize("name", everyday(NETS, ["erf"]))
 def test_the_sampler_has_the_distribution_of_real_networks(name, width):
     net, x = NETS[name]
@@ -53,6 +53,7 @@ def test_the_sampler_has_the_distribution_of_real_networks(name, width):
         assert scores(1.1 * sampled, *expected, errors)[1].max((1, 2)).min() > 3
 
 
+@pytest.mark.exhaustive
 def test_a_width_that_no_weight_matrix_could_have():
     x1, x2 = 1e8 * X[:1], np.vstack([X, 1e-8 * X[0]])
     net = nk.architectures.mlp(3)
@@ -62,6 +63,7 @@ def test_a_width_that_no_weight_matrix_could_have():
         nk.monte_carlo(net, x1, width=10**6, draws=2, key=KEY, method="networks")
 
 
+@pytest.mark.exhaustive
 def test_derivatives_pass_through_the_sampler():
     @jax.jit
     def total(x):

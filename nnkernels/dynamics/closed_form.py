@@ -138,8 +138,8 @@ def stable_rate(top_eigenvalue: Any, entries: Any, momentum: Any = 0.0) -> Any:
 
 def trained_covariance(prior: Any, cross: Any, train: Any, weights: Any) -> jax.Array:
     """That of f(x) - Wᵀ f(X), given the covariances of x with x, X with x, and X with X."""
-    half = matmul(weights.T, matmul(train, weights) / 2 - cross)
-    return prior + (half + half.T)
+    half = prior / 2 + matmul(weights.T, matmul(train, weights) / 2 - cross)
+    return half + half.T
 
 
 def require_gaussian_outputs(owner: object, net: Layer, x: Inputs, dtype: DTypeLike | None) -> None:
