@@ -11,6 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
 
 from nnkernels.checks import Inputs, count_rows, take_rows
 from nnkernels.limit.covariances import InputTile
@@ -42,14 +43,23 @@ class Runner:
         self.kernels, self.chosen = len(names), [names.index(name) for name in wanted]
 
     def __call__(
-        self, shared: Any, first: Any, second: Any, counts: tuple[int, int], workers: int
-    ) -> list[np.ndarray]:
-        """Matrices that are filled in for `counts` inputs of each set."""
-        (hyperparameters, product), first, second = jax.tree.map(
-            np.asarray, (shared, first, second)
+        self,
+        wanted: Any,
+        shared: Any,
+        first: Any,
+        second: Any,
+        counts: tuple[int, int],
+        workers: int,
+    ) -> None:
+        """Fill in the `wanted` matrices for `counts` inputs of each set."""
+        wanted, (hyperparameters, product), first, second = jax.tree.map(
+            np.asarray, (wanted, shared, first, second)
         )
-        shape = SIDE * len(first[0]), SIDE * len(second[0])
-        results = [aligned_empty(shape, self.dtype) for _ in range(self.kernels)]
+        shape, given = wanted[0].shape, dict(zip(self.chosen, wanted, strict=True))
+        results = [
+            given[k] if k in given else aligned_empty(shape, self.dtype)
+            for k in range(self.kernels)
+        ]
         rows, columns = (math.ceil(count / SIDE) for count in counts)
         same = (
             product.size == 1
@@ -68,9 +78,8 @@ class Runner:
         for _ in threaded_map(run, itertools.product(*parts), workers):
             pass
         if same:
-            for matrix in results:
+            for matrix in wanted:
                 np.copyto(matrix, matrix.T, where=np.tri(*shape, -1, bool))
-        return [results[k] for k in self.chosen]
 
 
 def _spans(count: int, parts: int) -> list[tuple[int, int]]:
@@ -116,19 +125,22 @@ class FusedJob(Job):
     def pair(self, first: Any, second: Any) -> tuple[jax.Array, ...]:
         counts = len(first[0]), len(second[0])
         padded = jax.ShapeDtypeStruct([n + -n % SIDE for n in counts], self.network.dtype)
-        results = jax.pure_callback(
-            functools.partial(self.runner, counts=counts, workers=CORES),
+        fill = buffer_callback(  # a pure_callback would copy the results
+            lambda _, *arrays: self.runner(*arrays, counts, CORES),
             [padded] * len(self.network.wanted),
-            *(self.shared(first, second), first[1], second[1]),
             vmap_method="sequential",
         )
+        results = fill(self.shared(first, second), first[1], second[1])
         return tuple(matrix[: counts[0], : counts[1]] for matrix in results)
 
     def on_host(self, compiled: Callable[[str], Any]) -> tuple[Any, Callable]:
         shared, entry = compiled("shared"), jax.ShapeDtypeStruct((1, 1), self.network.dtype)
 
         def pair(first: Any, second: Any, counts: tuple[int, int]) -> list[np.ndarray]:
-            return self.runner(shared(first, second), first[1], second[1], counts, workers=1)
+            shape = [SIDE * len(blocks[0]) for _, blocks in (first, second)]
+            results = [aligned_empty(tuple(shape), entry.dtype) for _ in self.network.wanted]
+            self.runner(results, shared(first, second), first[1], second[1], counts, workers=1)
+            return results
 
         return (entry,) * len(self.network.wanted), pair
 
