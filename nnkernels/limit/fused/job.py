@@ -79,7 +79,7 @@ class Runner:
             pass
         if same:
             for matrix in wanted:
-                np.copyto(matrix, matrix.T, where=np.tri(*shape, -1, bool))
+                np.copyto(matrix, matrix.T, where=np.tri(len(matrix), k=-1, dtype=bool))
 
 
 def _spans(count: int, parts: int) -> list[tuple[int, int]]:
@@ -125,8 +125,9 @@ class FusedJob(Job):
     def pair(self, first: Any, second: Any) -> tuple[jax.Array, ...]:
         counts = len(first[0]), len(second[0])
         padded = jax.ShapeDtypeStruct([n + -n % SIDE for n in counts], self.network.dtype)
+        run = functools.partial(self.runner, counts=counts, workers=CORES)
         fill = buffer_callback(  # a pure_callback would copy the results
-            lambda _, *arrays: self.runner(*arrays, counts, CORES),
+            lambda _, *arrays: run(*arrays),
             [padded] * len(self.network.wanted),
             vmap_method="sequential",
         )
