@@ -59,6 +59,7 @@ def test_lee2018(run):
         assert abs(gap) < 4 * row["stderr"]
 
 
+@pytest.mark.exhaustive
 def test_edge_of_chaos(run):
     results, reference = run("edge_of_chaos")
     assert_allclose(results["critical_w_var"], reference["critical_w_var"], atol=2e-5)
@@ -192,6 +193,7 @@ def test_bayes_opt(run):
     assert 0 < results["Branin"][0]["expected improvement"][-1] - least["Branin"] < 0.3
 
 
+@pytest.mark.exhaustive
 def test_three_roads(run):
     for road in run("three_roads")[0]["roads"].values():
         (few, many), errors = road["complexity"][1], road["error"][1]

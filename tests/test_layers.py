@@ -22,7 +22,7 @@ WITH_PEER = [name for name, case in CASES.items() if case.peer and name not in P
 QUICK_WITH_PEER = [name for name in WITH_PEER if "pooled" not in name] + [
     "Attention masked, pooled"
 ]
-QUICK_WITH_NETWORKS = ["RNN state", "BatchNorm, alone", "rates, alone"]
+QUICK_WITH_NETWORKS = ["BatchNorm, alone", "rates, alone"]
 
 
 @pytest.mark.parametrize("name", everyday(WITH_PEER, QUICK_WITH_PEER))

@@ -134,7 +134,8 @@ def test_the_shift_of_two_squaring_layers():
 ACTIVATIONS = {"Erf": nk.Erf, "Relu": nk.Relu, "Tanh": nk.Tanh, "Gelu": nk.Gelu, "Elu": nk.Elu}
 
 
-@pytest.mark.parametrize("name", everyday(ACTIVATIONS, ["Erf"]))
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ACTIVATIONS)
 def test_corrections_match_sampled_networks(name):
     """The terms in 1 / width² are extrapolated away from two widths."""
     net, x = nk.architectures.mlp(3, ACTIVATIONS[name](), b_std=0.1), X[:2]
