@@ -216,7 +216,15 @@ def test_masks_move_as_in_the_peer(name):
         tail = dense(s, **axes), s.Erf(), s.GlobalAvgPool(**axes)
         return s.serial(dense(s), MOVING[name](s), *tail)
 
-    assert_same_network(build, *PADDED, mask_constant=9.0)
+    # The peer's finite LayerNorm counts padding in its variance. The next test checks ours.
+    assert_same_network(build, *PADDED, finite=name != "norm", mask_constant=9.0)
+
+
+def test_a_padded_layer_norm_is_the_peers_without_the_padding():
+    x = np.random.default_rng(0).normal(size=(2, 4, 3))
+    padded = np.pad(x, [(0, 0), (0, 2), (0, 0)], constant_values=9.0)
+    ours = OURS.LayerNorm((1, 2))[1]((), padded, mask_constant=9.0)
+    assert_same_trees(ours.masked_value[:, :4], THEIRS.LayerNorm((1, 2))[1]((), x))
 
 
 @pytest.mark.parametrize("kind", everyday(["dense", "sparse", "two axes", "to_dense"], ["sparse"]))
