@@ -221,7 +221,7 @@ def test_masks_move_as_in_the_peer(name):
 
 
 def test_a_padded_layer_norm_is_the_peers_without_the_padding():
-    x = np.random.default_rng(0).normal(size=(2, 4, 3))
+    x = normal(0, 2, 4, 3)
     padded = np.pad(x, [(0, 0), (0, 2), (0, 0)], constant_values=9.0)
     ours = OURS.LayerNorm((1, 2))[1]((), padded, mask_constant=9.0)
     assert_same_trees(ours.masked_value[:, :4], THEIRS.LayerNorm((1, 2))[1]((), x))
