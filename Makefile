@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNEL_TESTS := $(patsubst %,tests/test_%.py,activations engine hard_cases layers nt oracle stax structured)
 
-.PHONY: demo test test-all lint bench bench-baselines bench-drop-in bench-finite bench-gp recorded
+.PHONY: demo test test-all lint bench bench-baselines bench-drop-in bench-finite bench-gp bench-product recorded
 
 demo: $(VENV)/installed
 	$(BIN)/nnkernels compare
@@ -26,7 +26,10 @@ lint: $(VENV)/installed-dev
 
 bench: $(VENV)/installed-dev .peer/installed
 	$(BIN)/python -m benchmarks.kernels $(ARGS)
-	$(if $(ARGS),,$(MAKE) bench-drop-in bench-gp bench-baselines)
+	$(if $(ARGS),,$(MAKE) bench-product bench-drop-in bench-gp bench-baselines)
+
+bench-product: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.product $(ARGS)
 
 bench-drop-in: $(VENV)/installed-dev .peer/installed
 	$(BIN)/python -m benchmarks.drop_in

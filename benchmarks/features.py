@@ -168,7 +168,7 @@ FEATURES = {
     "gradient": gradient(False, 30),
     "gradient, pooled": gradient(True, 4),
     "posterior": posterior(nk.Cholesky, 900),
-    "posterior, CG": posterior(nk.ConjugateGradients, 500),
+    "posterior, CG": posterior(nk.ConjugateGradients, 200),
     "posterior, VFE": posterior(nk.VFE, 9000),
     "fit": on_table(lambda w, x, y, _: nk.GP(nk.NNGP(mlp(w)), 0.1).fit(x, y), 150),
     "GradientFlow": on_table(
@@ -195,7 +195,7 @@ FEATURES = {
         lambda w, x, y, test: nk.GPRegressor().fit(w * x, y).predict(test, return_std=True), 300
     ),
     "GPClassifier": on_table(
-        lambda w, x, y, test: nk.GPClassifier().fit(w * x, y).predict_proba(test), 150, classes
+        lambda w, x, y, test: nk.GPClassifier().fit(w * x, y).predict_proba(test), 70, classes
     ),
     "nt kernel_fn": on_table(lambda w, x, *_: serial(w)[2](x, None, ("nngp", "ntk")), 900),
     "nt kernel_fn, pooled": Feature(drop_in_cnn, 15),

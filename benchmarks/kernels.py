@@ -8,7 +8,7 @@ import cyclopts
 import jax
 import numpy as np
 
-from benchmarks import measure
+from benchmarks import arithmetic, measure
 from benchmarks.measure import isolated
 from benchmarks.workloads import FAMILIES, HEADLINE, OTHERS, PEERLESS, RANDOM, WORKLOADS
 from nnkernels.progress import CORES
@@ -28,12 +28,13 @@ def speed_rows(name: str) -> Iterator[Row]:
     rivals = min(timing.per_entry for timing in peer.values()), peer["float64"].per_entry
     for dtype, rival, target in zip(AGREEMENT, rivals, workload.targets or (0, 0), strict=True):
         size = (name, dtype, *[measure.scaled(workload.n)] * 2)
-        ours, jitted = isolated(measure.ours, *size), isolated(measure.ours, *size, True)
+        ours, under_jit = isolated(measure.ours, *size), isolated(measure.under_jit, *size)
         theirs = peer["float64"].corner
         gap = (np.abs(ours.corner - theirs).max((1, 2)) / np.abs(theirs).max((1, 2))).max()
         if not gap < max(AGREEMENT[dtype], workload.tolerance):
             sys.exit(f"{name} in {dtype} differs from neural-tangents by {gap:.1e}.")
-        speed_up, under_jit = rival / ours.per_entry, jitted.per_entry / ours.per_entry
+        speed_up = rival / ours.per_entry
+        needed = arithmetic.operations(name, dtype) if jax.default_backend() == "cpu" else None
         yield (
             name,
             dtype,
@@ -46,6 +47,7 @@ def speed_rows(name: str) -> Iterator[Row]:
             judged(f"{under_jit:.2f}", under_jit <= MOST_UNDER_JIT),
             f"{ours.peak_bytes / 1e9:.2f} GB",
             f"{gap:.0e}",
+            f"{needed / ours.per_entry / arithmetic.peak(dtype):.0%}" if needed else "",
         )
 
 
@@ -94,10 +96,12 @@ def main(*parts: str) -> None:
         sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join(choices)}.")
     device = jax.devices()[0].device_kind
     print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {CORES} cores")
+    if jax.default_backend() == "cpu":
+        print(", ".join(f"{t} peak {arithmetic.peak(t) / 1e9:.0f} GFLOP/s" for t in AGREEMENT))
     names = [name for part in parts if part != "limits" for name in groups.get(part, [part])]
     if names:
         header: Row = ("workload", "type", "peer", "ours", "speed-up", "target", "first call")
-        header += ("compiling", "under jit", "peak", "difference")
+        header += ("compiling", "under jit", "memory", "difference", "of peak")
         print_table(header, (row for name in names for row in speed_rows(name)))
     if "limits" in parts:
         print_table(("float64", "measured"), limit_rows())

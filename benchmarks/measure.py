@@ -1,10 +1,12 @@
 """Single measurements, each in a fresh process so that first calls and peak memory are true."""
 
+import functools
 import multiprocessing
 import os
 import resource
 import statistics
 import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -41,21 +43,37 @@ class Timing(NamedTuple):
 
 
 def isolated(fn: Callable[..., Any], *args: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with (
+        tempfile.TemporaryDirectory() as cache,
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _use_cache, (cache,)) as pool,
+    ):
         return pool.submit(fn, *args).result()
+
+
+def _use_cache(folder: str) -> None:
+    """An empty one, so that no first call finds machine code from an earlier run."""
+    os.environ["XDG_CACHE_HOME"] = folder
 
 
 def scaled(n: int) -> int:
     return n if jax.default_backend() == "cpu" else ACCELERATOR_SCALE * n
 
 
-def ours(name: str, dtype: str, n1: int, n2: int, jit: bool = False) -> Timing:
+def ours(name: str, dtype: str, n1: int, n2: int) -> Timing:
     workload = WORKLOADS[name]
+    call = functools.partial(workload.net.kernels, dtype=dtype)
+    return timed(call, *workload.inputs(n1, n2, dtype))
 
-    def call(x1: np.ndarray, x2: np.ndarray) -> Any:
-        return workload.net.kernels(x1, x2, dtype=dtype)
 
-    return timed(jax.jit(call) if jit else call, *workload.inputs(n1, n2, dtype))
+def under_jit(name: str, dtype: str, n1: int, n2: int) -> float:
+    """The time as a multiple of the plain call's. They take turns, so both meet the same load."""
+    workload = WORKLOADS[name]
+    call = functools.partial(workload.net.kernels, dtype=dtype)
+    inputs, jitted = _placed(workload.inputs(n1, n2, dtype)), jax.jit(call)
+    pairs: list[list[float]] = []
+    while len(pairs) <= REPEATS and np.sum(pairs[2:]) < LONGEST_REPEATS:
+        pairs.append([_once(own, *inputs)[0] for own in (jitted, call)])
+    return statistics.median(inside / plain for inside, plain in pairs[1:])
 
 
 def theirs(name: str, dtype: str) -> Timing:
@@ -88,17 +106,25 @@ def peak_of_one_call(name: str, n: int, gradient: bool) -> int:
 
 
 def timed(call: Callable[..., Any], x1: np.ndarray, x2: np.ndarray) -> Timing:
-    if jax.default_backend() != "cpu":  # time the kernels, and not the bus
-        x1, x2 = jax.block_until_ready(jax.device_put((x1, x2)))
+    x1, x2 = _placed([x1, x2])
     seconds: list[float] = []
     while len(seconds) <= REPEATS and sum(seconds[1:]) < LONGEST_REPEATS:
-        started = time.perf_counter()
-        kernels = jax.block_until_ready(call(x1, x2))
-        seconds.append(time.perf_counter() - started)
-        corner = np.array([np.asarray(kernel)[:2, :2] for kernel in kernels])
-        del kernels
+        taken, corner = _once(call, x1, x2)
+        seconds.append(taken)
     steady = statistics.median(seconds[1:])
     return Timing(seconds[0], steady, len(x1) * len(x2), peak_bytes(), corner)
+
+
+def _placed(inputs: list[Any]) -> list[Any]:
+    """On an accelerator, so as to time the kernels and not the bus."""
+    on_cpu = jax.default_backend() == "cpu"
+    return inputs if on_cpu else jax.block_until_ready(jax.device_put(inputs))
+
+
+def _once(call: Callable[..., Any], *inputs: Any) -> tuple[float, np.ndarray]:
+    started = time.perf_counter()
+    kernels = jax.block_until_ready(call(*inputs))
+    return time.perf_counter() - started, np.array([np.asarray(k)[:2, :2] for k in kernels])
 
 
 def peak_bytes() -> int:

@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
 import joblib
@@ -56,12 +56,7 @@ def threaded_map[T, R](
     if len(first) < 2 or workers == 1:
         yield from map(fn, itertools.chain(first, remaining))
         return
-    x64 = resolve_dtype().itemsize == 8
-
-    def call(item: T) -> R:
-        with jax.enable_x64(x64):  # the mode belongs to a thread, and is not inherited
-            return fn(item)
-
+    call = _in_this_precision(fn)
     pool = ThreadPoolExecutor(workers)
     try:
         pending = deque(pool.submit(call, item) for item in first)
@@ -70,3 +65,21 @@ def threaded_map[T, R](
             pending.extend(pool.submit(call, item) for item in itertools.islice(remaining, 1))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_background[R](fn: Callable[[], R]) -> Future[R]:
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(_in_this_precision(fn))
+    pool.shutdown(wait=False)
+    return future
+
+
+def _in_this_precision[**P, R](fn: Callable[P, R]) -> Callable[P, R]:
+    """JAX's 64-bit mode belongs to a thread, and is not inherited."""
+    x64 = resolve_dtype().itemsize == 8
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        with jax.enable_x64(x64):
+            return fn(*args, **kwargs)
+
+    return call

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 
+from nnkernels.atomic import replacing
 from nnkernels.progress import CORES
 
 type Summary = dict[str, Any]
@@ -31,9 +32,7 @@ def record(
     """
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    partial = folder / f"{FILE}.part"
-    partial.touch()  # a folder that cannot be written fails now, not after the work
-    try:
+    with replacing(folder / FILE) as draft:
         started = time.perf_counter()
         results = json.loads(_to_json(compute(**settings)), parse_float=_rounded)
         summary = {
@@ -44,10 +43,7 @@ def record(
             "published": published,
             "results": results,
         }
-        partial.write_text(_to_json(summary) + "\n", encoding="utf-8")
-        partial.replace(folder / FILE)
-    finally:
-        partial.unlink(missing_ok=True)
+        draft.write_text(_to_json(summary) + "\n", encoding="utf-8")
     return load(folder)
 
 

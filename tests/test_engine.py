@@ -141,3 +141,11 @@ def test_arcsine_is_right_to_rounding(dtype):
     assert_allclose(
         arcsine(x, 1 - np.abs(x)), np.arcsin(x.astype(np.float64)), rtol=4 * np.finfo(dtype).eps
     )
+
+
+@pytest.mark.parametrize("rows", everyday([6, 7], [6]))
+def test_the_diagonal_needs_only_half_of_the_offsets(rows, banded):
+    block = nk.Conv((3, 2), b_std=0.1), nk.Erf()
+    kernel = nk.NTK(nk.Sequential(*block, nk.AvgPool((2, 2)), *block, nk.GlobalAvgPool()))
+    x = normal(0, 2, rows, 4, 2)
+    assert_allclose(kernel.diag(x), kernel(x, x).diagonal(), rtol=1e-12)

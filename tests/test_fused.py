@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import nnkernels as nk
 from nnkernels.limit import tiles
-from nnkernels.limit.fused import machine
+from nnkernels.limit.fused import compiler
 from tests import catalogue
 from tests.architectures import OPENING, RandomNetwork, mlp, normal
 from tests.comparisons import assert_close, everyday, expected
@@ -20,8 +20,8 @@ IMAGES, VECTORS = normal(0, 11, 6, 5, 2), normal(1, 11, 3)
 @pytest.fixture
 def calls(monkeypatch):
     """The programs that have run. A test without any would compare JAX with itself."""
-    seen, call = [], machine.Kernel.__call__
-    monkeypatch.setattr(machine.Kernel, "__call__", lambda *a: (seen.append(a[0]), call(*a)))
+    seen, call = [], compiler.Kernel.__call__
+    monkeypatch.setattr(compiler.Kernel, "__call__", lambda *a: (seen.append(a[0]), call(*a)))
     yield seen
     assert seen
 
@@ -33,7 +33,7 @@ def in_jax(compute):
 
 
 class FusableNetwork(RandomNetwork):
-    """Without circular padding, or pools inside branches."""
+    """Without pools inside branches, and with one kind of padding."""
 
     def pick(self, *options):
         return super().pick(*(option for option in options if option != "CIRCULAR"))
@@ -112,3 +112,61 @@ def test_overflow_is_an_error(calls):
 def test_a_rule_that_looks_at_positions_stays_in_jax():
     net = nk.Sequential(nk.Dense(), nk.PositionalEmbedding(), nk.Relu(), nk.GlobalAvgPool())
     assert_array_equal(net.kernels(IMAGES), in_jax(lambda: net.kernels(IMAGES)))
+
+
+def around(*window, strides=1):
+    return nk.Sequential(nk.Conv(window, strides=strides, padding="CIRCULAR", b_std=0.1), nk.Relu())
+
+
+RINGS = {
+    "mean": [around(3, 2), around(2, 3, strides=(2, 1)), nk.GlobalAvgPool()],
+    "pools": [around(3, 3), nk.AvgPool((2, 2), strides=1), around(2, 2), nk.GlobalAvgPool()],
+    "short reach": [around(3, 3), nk.AvgPool((2, 2)), nk.Conv((2, 2)), nk.Relu(), nk.Flatten()],
+    "mixed": [around(4, 5, strides=2), nk.Conv((3, 3)), nk.Relu(), nk.Flatten()],
+}
+
+
+@pytest.mark.parametrize("name", everyday(RINGS, ["pools"]))
+def test_circular_padding_matches_neural_tangents(name, calls):
+    net, x1, x2 = nk.Sequential(*RINGS[name], nk.Dense()), IMAGES[:3], IMAGES[3:8]
+    assert_close(net.kernels(x1, x2), expected(net, x1, x2))
+
+
+def test_token_ids(calls):
+    tokens = np.random.default_rng(0).integers(4, size=(6, 9))
+    net = nk.Sequential(nk.Embed(4), nk.Conv((3,)), nk.Relu(), nk.GlobalAvgPool())
+    assert_close(net.kernels(tokens), in_jax(lambda: net.kernels(tokens)))
+
+
+@pytest.mark.parametrize("jit", everyday([False, True], [False]))
+def test_every_depth_from_one_pass(jit, calls):
+    block = nk.Conv((3, 3), b_std=0.1), nk.Relu()
+    net = nk.Sequential(*block * 2, nk.AvgPool((2, 2)), *block, nk.GlobalAvgPool(), nk.Dense())
+    fused = (jax.jit(net.layer_kernels) if jit else net.layer_kernels)(IMAGES)
+    plain = in_jax(lambda: net.layer_kernels(IMAGES))
+    assert_close((fused.nngp, fused.ntk), (plain.nngp, plain.ntk))
+
+
+def test_a_formula_with_functions_from_the_c_library(calls):
+    def erf(cov, var1, var2):
+        return jnp.arcsin(2 * cov / jnp.sqrt((1 + 2 * var1) * (1 + 2 * var2))) * (2 / jnp.pi)
+
+    ours = mlp(2, lambda: nk.DualActivation(erf)).kernels(VECTORS, VECTORS[:3])
+    assert_close(ours, in_jax(lambda: mlp(2, nk.Erf).kernels(VECTORS, VECTORS[:3])))
+
+
+def test_machine_code_is_kept_and_checked(tmp_path, monkeypatch, calls):
+    before = nk.Dense().kernels(VECTORS, VECTORS[:2])
+    monkeypatch.setattr(compiler.platformdirs, "user_cache_path", lambda _: tmp_path)
+    compiled, run_llvm = [], compiler._compiled
+    monkeypatch.setattr(compiler, "_compiled", lambda *a: compiled.append(a) or run_llvm(*a))
+
+    def compilations():
+        calls[0]._engine = None  # as in a new process
+        assert_array_equal(nk.Dense().kernels(VECTORS, VECTORS[:2]), before)
+        return len(compiled)
+
+    assert (compilations(), compilations()) == (1, 1)
+    (kept,) = tmp_path.glob("programs/*")
+    kept.write_bytes(kept.read_bytes()[:-9])
+    assert (compilations(), compilations()) == (2, 2)

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pooch
 
+from nnkernels.atomic import replacing
+
 
 class DataUnavailable(FileNotFoundError):
     """A data set that is not on this machine, and could not be downloaded."""
@@ -64,9 +66,8 @@ class Source:
         with tarfile.open(archive) as tar:
             member = tar.extractfile(f"{self.folder}/{name}")
             assert member is not None
-            partial = cache / f"{name}.part"
-            partial.write_bytes(member.read())
-            partial.replace(cache / name)
+            with replacing(cache / name) as draft:
+                draft.write_bytes(member.read())
 
     def _checked(self, path: Path) -> bytes:
         damaged = f"{path} is damaged, or another file. Replace it with a copy from {self.url}"

@@ -57,7 +57,12 @@ def in_blocks(fn: Callable[[Inputs], Any], x_test: Inputs, x: Inputs, axis: int 
 
 def nonnegative(var: jax.Array, prior_var: jax.Array) -> jax.Array:
     """A variance less the rounding errors that took it below 0."""
-    return error_if(var, (var < -NEGATIVE_BY_ROUNDING * prior_var).any(), INDEFINITE).clip(0)
+    return error_if(*_clipped(var, prior_var), INDEFINITE)
+
+
+@jax.jit  # one compilation for each new size, not four
+def _clipped(var: jax.Array, prior_var: jax.Array) -> tuple[jax.Array, jax.Array]:
+    return var.clip(0), (var < -NEGATIVE_BY_ROUNDING * prior_var).any()
 
 
 def for_each_output(var: jax.Array, y: jax.Array) -> jax.Array:

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from nnkernels.inputs import Extras
 from nnkernels.limit.covariances import InputTile, Tile
@@ -85,11 +86,15 @@ class Pass:
                 return [layout.mean(kernel) for kernel in kernels]
             return [layout.pool(kernel, other_axes) for kernel in kernels]
 
-        bands = jax.lax.map(one_band, jnp.array(stage.offsets))
+        # An input with itself has K(p, q) = K(q, p), so each offset stands for its opposite too.
+        mirrored = self.pairs is Pairs.OWN
+        offsets = tuple(o for o in stage.offsets if not mirrored or 2 * o <= stage.period)
+        bands = jax.lax.map(one_band, jnp.array(offsets))
         if isinstance(stage.closing, MeanOverPairs):
-            return Tile(tuple(shares.sum(0) for shares in bands), SCALAR)
+            counts = np.array([1 + (-o % stage.period not in offsets) for o in offsets], np.int8)
+            return Tile(tuple((counts[:, None, None] * own).sum(0) for own in bands), SCALAR)
         grid = Layout(shape_after(stage.steps, source.shape), all_pairs=True)
-        tile = Tile(tuple(join_bands(b, stage.offsets, stage.period) for b in bands), grid)
+        tile = Tile(tuple(join_bands(b, offsets, stage.period, mirrored) for b in bands), grid)
         if slides:
             return tile.map(lambda kernel: grid.pool(kernel, {0: slides[0]}), grid.after(slides))
         return tile

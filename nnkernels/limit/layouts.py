@@ -125,13 +125,22 @@ def _where_inside(array: jax.Array, rows: jax.Array, size: int) -> jax.Array:
     return jnp.where(jnp.expand_dims(inside, range(1, array.ndim - EXAMPLE_AXES)), array, 0)
 
 
-def join_bands(bands: jax.Array, offsets: tuple[int, ...], period: int) -> jax.Array:
-    """The grid that stacked bands make up. Pairs that no band holds get finite filler."""
+def join_bands(
+    bands: jax.Array, offsets: tuple[int, ...], period: int, mirrored: bool
+) -> jax.Array:
+    """The grid that stacked bands make up. Pairs that no band holds get finite filler or, if
+    `mirrored`, the entries of their opposites.
+    """
     rows = np.arange(bands.shape[1 + EXAMPLE_AXES])
     band_of_offset = np.zeros(period, int)
     band_of_offset[list(offsets)] = np.arange(len(offsets))
-    band_of_pair = band_of_offset[(rows - rows[:, None]) % period]
-    return jnp.moveaxis(bands, 0, EXAMPLE_AXES)[:, :, band_of_pair, rows[:, None]]
+    offset_of_pair = (rows - rows[:, None]) % period
+    grid = jnp.moveaxis(bands, 0, EXAMPLE_AXES)[:, :, band_of_offset[offset_of_pair], rows[:, None]]
+    if not mirrored:
+        return grid
+    held = np.expand_dims(np.isin(offset_of_pair, offsets), tuple(range(2, grid.ndim - 2)))
+    exchanged = (axis ^ 1 for axis in range(EXAMPLE_AXES, grid.ndim))
+    return jnp.where(held, grid, grid.transpose(0, 1, *exchanged))
 
 
 def as_matrices(grid: jax.Array) -> jax.Array:

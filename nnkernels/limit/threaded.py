@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from nnkernels.limit.jobs import Job, require_room
 from nnkernels.limit.traced import from_triangle
 from nnkernels.loops import padded_blocks
 from nnkernels.memory import aligned_empty, size_in_bytes, temporary_bytes
-from nnkernels.progress import CORES, ONE_THREAD, threaded_map, track
+from nnkernels.progress import CORES, ONE_THREAD, in_background, threaded_map, track
 
 THIN = 8  # few inputs get tiles this many times thinner
 
@@ -37,28 +38,35 @@ class Rows:
 
 
 class Compiled:
-    """A pytree's method, compiled for arguments like `examples`, at the least cost per call."""
+    """A pytree's method, compiled for arguments like `examples`, at the least cost per call.
+
+    XLA compiles it in the background, while the caller traces the next one.
+    """
 
     def __init__(self, job: Any, method: str, *examples: Any) -> None:
         leaves, structure = jax.tree.flatten((job, examples))
         types = tuple(jax.typeof(leaf) for leaf in leaves)
-        self._call, self.result, self.working_bytes = _compile(method, structure, types)
+        self._compiled, self.result = _compile(method, structure, types)
         self._job_leaves = jax.device_put(jax.tree.leaves(job))
 
+    @property
+    def working_bytes(self) -> int:
+        return temporary_bytes(self._compiled.result()) + size_in_bytes(self.result)
+
     def __call__(self, *args: Any) -> Any:
-        return jax.block_until_ready(self._call(*self._job_leaves, *jax.tree.leaves(args)))
+        call = self._compiled.result()
+        return jax.block_until_ready(call(*self._job_leaves, *jax.tree.leaves(args)))
 
 
 @functools.lru_cache(maxsize=256)
-def _compile(method: str, structure: Any, types: tuple[Any, ...]) -> tuple[Callable, Any, int]:
+def _compile(method: str, structure: Any, types: tuple[Any, ...]) -> tuple[Future, Any]:
     def call(*leaves: Any) -> Any:
         job, args = jax.tree.unflatten(structure, leaves)
         return getattr(job, method)(*args)
 
     shapes = [jax.ShapeDtypeStruct(t.shape, t.dtype, weak_type=t.weak_type) for t in types]
     lowered = jax.jit(call).lower(*shapes)
-    compiled = lowered.compile(ONE_THREAD)
-    return compiled, lowered.out_info, temporary_bytes(compiled) + size_in_bytes(lowered.out_info)
+    return in_background(lambda: lowered.compile(ONE_THREAD)), lowered.out_info
 
 
 class Grid:
@@ -106,6 +114,8 @@ class Grid:
 def on_host(job: Job, x1: Inputs, x2: Inputs | None, side: int, mirrored: bool) -> Any:
     """The results for all pairs, in NumPy arrays."""
     grid = Grid(job, x1, x2, side)
+    if grid.symmetric and job.distinct_diagonal:
+        Compiled(job, "diagonal", grid.rows.tile(0))  # starts compiling what is needed last
     size = grid.rows.count, grid.columns.count
     shapes, structure = jax.tree.flatten(grid.result)
     matrices = [aligned_empty((*size, *s.shape[2:]), s.dtype) for s in shapes]

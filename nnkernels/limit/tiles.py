@@ -65,7 +65,7 @@ def _in_jax(job: Job, x1: Inputs, x2: Inputs | None) -> Any:
 
 
 def _fused(job: Job, x1: Inputs, x2: Inputs | None) -> FusedJob | None:
-    if not isinstance(job, NetworkJob) or job.snapshots or jax.default_backend() != "cpu":
+    if not isinstance(job, NetworkJob) or jax.default_backend() != "cpu":
         return None
     return fused(job, x1) if _repays_fusing(job, _count_pairs(x1, x2)) else None
 

@@ -1,7 +1,6 @@
 """The container: a NumPy .npz archive of a JSON description and its arrays."""
 
 import json
-import uuid
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nnkernels.atomic import replacing
 from nnkernels.memory import require_memory
 from nnkernels.storage.description import Reader, Writer
 
@@ -28,13 +28,8 @@ def save(model: Any, path: str | Path, *, custom: Mapping[str, Any] | None = Non
     text = np.frombuffer(json.dumps(description).encode(), np.uint8)
     if not path.parent.is_dir():
         raise FileNotFoundError(f"The folder {path.parent} does not exist.")
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.part")
-    try:
-        with partial.open("wb") as file:
-            np.savez(file, allow_pickle=False, description=text, **writer.arrays)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as draft, draft.open("wb") as file:
+        np.savez(file, allow_pickle=False, description=text, **writer.arrays)
 
 
 def load(path: str | Path, *, custom: Mapping[str, Any] | None = None) -> Any:

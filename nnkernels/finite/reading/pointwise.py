@@ -1,6 +1,8 @@
 """A run of elementwise operations on one signal, as an activation."""
 
+import functools
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -19,6 +21,19 @@ PROBES = np.r_[-np.geomspace(1e-4, 1e4, 200), np.geomspace(1e-4, 1e4, 200)]
 EXACT = (nk.Relu(), nk.Erf(), nk.Gelu(), nk.Sin(), nk.Cos(), nk.Sign())
 
 
+@dataclass(frozen=True)
+class _Sampled:
+    """A function that is known by its values, since each reading of a module makes a new one."""
+
+    values: bytes
+    fn: Callable[[Any], Any] = field(compare=False)
+
+
+@functools.lru_cache(maxsize=128)
+def _fitted(function: _Sampled) -> nk.Layer:
+    return nk.Activation(function.fn)
+
+
 def as_layer(fn: Callable[[Any], Any]) -> nk.Layer:
     """With a closed form, if the function has the values of one."""
     with jax.enable_x64(True):
@@ -35,7 +50,7 @@ def as_layer(fn: Callable[[Any], Any]) -> nk.Layer:
             if np.allclose(values, layer(probes), rtol=1e-12, atol=1e-14):
                 return layer
     try:
-        return nk.Activation(fn)
+        return _fitted(_Sampled(values.tobytes(), fn))
     except ValueError:
         raise ArchitectureError(
             "no series resolves it. It may jump, or have a kink or a sharp bend."

@@ -18,7 +18,7 @@ from nnkernels.limit.fused.machine import LANES, Code, Unfusable, Vector
 
 ARITHMETIC = {"add": "fadd", "add_any": "fadd", "sub": "fsub", "mul": "fmul", "div": "fdiv"}
 INTRINSICS = {"abs": "fabs", "max": "maximum", "min": "minimum"} | {
-    n: n for n in ("cos", "sin", "sqrt")
+    n: n for n in ("acos", "asin", "atan", "atan2", "cos", "log", "pow", "sin", "sqrt")
 }
 COMPARISONS = {"eq": "==", "ge": ">=", "gt": ">", "le": "<=", "lt": "<"}
 LOGIC = {"and": "and_", "not": "not_", "or": "or_"}
@@ -137,6 +137,9 @@ def _elementwise(code: Code, equation: Any, *vectors: Vector) -> Vector:
             return _exp(code, x, after)
         case "neg":
             return code.fneg(x)
+        case "one_minus_square":
+            one = code.constant(1, after)
+            return code.fmul(code.fadd(one, x), code.fsub(one, x))
         case "rsqrt":
             return code.fdiv(code.constant(1, after), code.intrinsic("sqrt", x))
         case "square" | "integer_pow":

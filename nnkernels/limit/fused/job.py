@@ -16,18 +16,20 @@ from jax.experimental.buffer_callback import buffer_callback
 from nnkernels.checks import Inputs, count_rows, take_rows
 from nnkernels.limit.covariances import InputTile
 from nnkernels.limit.executor import SCALAR
-from nnkernels.limit.fused.machine import SIDE, Kernel, Unfusable
+from nnkernels.limit.fused.compiler import Kernel
+from nnkernels.limit.fused.machine import SIDE, Unfusable
 from nnkernels.limit.fused.packing import packed
 from nnkernels.limit.fused.program import Program
 from nnkernels.limit.fused.segments import segments, steps_of
 from nnkernels.limit.jobs import Job
 from nnkernels.limit.network_job import NetworkJob
-from nnkernels.limit.steps import Repeat, Steps, slots, walk
+from nnkernels.limit.steps import Repeat, Snapshot, Steps, slots, walk
 from nnkernels.loops import padded_blocks
 from nnkernels.memory import aligned_empty
 from nnkernels.progress import CORES, threaded_map
 
 MOST_CHANNELS = 128  # of inputs with positions; beyond, XLA's matrix products are faster
+MOST_TOKENS = 2**24  # which float32 tells apart
 TASKS_PER_THREAD = 8
 MOST_SCRATCH = 2**25  # numbers, for each thread
 
@@ -51,7 +53,7 @@ class Runner:
         counts: tuple[int, int],
         workers: int,
     ) -> None:
-        """Fill in the `wanted` matrices for `counts` inputs of each set."""
+        """Fill in what is `wanted`, shaped (rows, snapshots, columns), for `counts` inputs."""
         wanted, (hyperparameters, product), first, second = jax.tree.map(
             np.asarray, (wanted, shared, first, second)
         )
@@ -78,7 +80,7 @@ class Runner:
         for _ in threaded_map(run, itertools.product(*parts), workers):
             pass
         if same:
-            for matrix in wanted:
+            for matrix in (*result.swapaxes(0, 1) for result in wanted):
                 np.copyto(matrix, matrix.T, where=np.tri(len(matrix), k=-1, dtype=bool))
 
 
@@ -124,7 +126,7 @@ class FusedJob(Job):
 
     def pair(self, first: Any, second: Any) -> tuple[jax.Array, ...]:
         counts = len(first[0]), len(second[0])
-        padded = jax.ShapeDtypeStruct([n + -n % SIDE for n in counts], self.network.dtype)
+        padded = jax.ShapeDtypeStruct(self._padded(first, second), self.network.dtype)
         run = functools.partial(self.runner, counts=counts, workers=CORES)
         fill = buffer_callback(  # a pure_callback would copy the results
             lambda _, *arrays: run(*arrays),
@@ -132,22 +134,32 @@ class FusedJob(Job):
             vmap_method="sequential",
         )
         results = fill(self.shared(first, second), first[1], second[1])
-        return tuple(matrix[: counts[0], : counts[1]] for matrix in results)
+        return tuple(self._arranged(result)[: counts[0], : counts[1]] for result in results)
 
     def on_host(self, compiled: Callable[[str], Any]) -> tuple[Any, Callable]:
-        shared, entry = compiled("shared"), jax.ShapeDtypeStruct((1, 1), self.network.dtype)
+        shared, network = compiled("shared"), self.network
 
         def pair(first: Any, second: Any, counts: tuple[int, int]) -> list[np.ndarray]:
-            shape = [SIDE * len(blocks[0]) for _, blocks in (first, second)]
-            results = [aligned_empty(tuple(shape), entry.dtype) for _ in self.network.wanted]
+            shape = self._padded(first, second)
+            results = [aligned_empty(shape, network.dtype) for _ in network.wanted]
             self.runner(results, shared(first, second), first[1], second[1], counts, workers=1)
-            return results
+            return [*map(self._arranged, results)]
 
-        return (entry,) * len(self.network.wanted), pair
+        entry = self._arranged(np.empty((1, max(network.snapshots, 1), 1), network.dtype))
+        return (entry,) * len(network.wanted), pair
+
+    def _padded(self, first: Any, second: Any) -> tuple[int, int, int]:
+        return SIDE * len(first[1][0]), max(self.network.snapshots, 1), SIDE * len(second[1][0])
+
+    def _arranged(self, result: Any) -> Any:
+        return result.swapaxes(1, 2) if self.network.snapshots else result[:, 0]
+
+    def mirror(self, result: Any) -> Any:
+        return self.network.mirror(result)
 
     def diagonal(self, x: Inputs) -> tuple[jax.Array, ...]:
         blocks = self._for_each_block(lambda rows: self.network.diagonal(rows), x)
-        return tuple(own.ravel()[: count_rows(x)] for own in blocks)
+        return tuple(jax.lax.collapse(own, 0, 2)[: count_rows(x)] for own in blocks)
 
 
 def fused(job: NetworkJob, x: Inputs) -> FusedJob | None:
@@ -172,9 +184,9 @@ def _runner(structure: Any, types: tuple[tuple[Any, Any], ...]) -> Runner | None
     try:
         segments(steps_of(job.pair_plan), job.shape)  # which refuses most, and at once
         steps, (values, statistics) = jax.eval_shape(describe, job, x)
-        if job.shape and (job.vocabulary or values.shape[0] > MOST_CHANNELS):
+        if job.shape and (values.shape[0] > MOST_CHANNELS or job.vocabulary > MOST_TOKENS):
             return None
-        program = Program(steps, job.shape, (values, statistics), job.dtype, len(job.carried))
+        program = Program(job, steps, (values, statistics))
     except Unfusable:
         return None
     fits = program.scratch_size <= MOST_SCRATCH
@@ -182,7 +194,15 @@ def _runner(structure: Any, types: tuple[tuple[Any, Any], ...]) -> Runner | None
 
 
 def _steps(job: NetworkJob) -> Steps:
-    return steps_of(jax.tree.map(jnp.asarray, job.in_dtype(job.pair_plan)))
+    """With arrays of floats, since only those are packed."""
+
+    def cast(node: Any) -> Any:
+        if isinstance(node, Snapshot):
+            return Snapshot(jnp.asarray(node.index, job.dtype))
+        return jnp.asarray(node)
+
+    plan = job.in_dtype(job.pair_plan)
+    return steps_of(jax.tree.map(cast, plan, is_leaf=lambda node: isinstance(node, Snapshot)))
 
 
 def _by_input(job: NetworkJob, x: Inputs) -> tuple[jax.Array | None, Any]:
@@ -193,4 +213,4 @@ def _by_input(job: NetworkJob, x: Inputs) -> tuple[jax.Array | None, Any]:
         for slot in slots(step.body) if isinstance(step, Repeat) else ():
             depths[slot] += 1
     statistics = jax.vmap(lambda own: own, (depths,), axis_size=len(values))(statistics)
-    return values if job.shape else None, statistics
+    return values.astype(job.dtype) if job.shape else None, statistics

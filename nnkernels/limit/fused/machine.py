@@ -1,15 +1,12 @@
-"""Writes loops and vector arithmetic in LLVM's language, and compiles them."""
+"""Writes loops and vector arithmetic in LLVM's language."""
 
 import contextlib
-import ctypes
-import operator
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from llvmlite import binding, ir
+from llvmlite import ir
 
 SIDE = 4  # a vector holds the pairs between this many inputs of each set
 LANES = SIDE * SIDE
@@ -22,7 +19,6 @@ NUMBERS = {
     np.dtype(np.float64): ir.DoubleType(),
 }
 FAR = 2**20  # beyond any position, so that adding it makes a division round down
-_compiling = threading.Lock()  # LLVM's context is not safe between threads
 
 type Vector = Any  # an LLVM value with a number for each lane
 type Vectors = tuple[Vector, ...]
@@ -85,6 +81,9 @@ class Code(ir.IRBuilder):
 
     def index(self, value: Index | int) -> Index:
         return value if isinstance(value, Index) else Index(self, INDEX(int(value)))
+
+    def first_as_index(self, vector: Vector) -> Index:
+        return Index(self, self.fptosi(self.extract_element(vector, LANE_INDEX(0)), INDEX))
 
     def constant(self, value: Any, dtype: np.dtype) -> Vector:
         return ir.VectorType(number_type(dtype), LANES)([np.asarray(value, dtype).item()] * LANES)
@@ -171,37 +170,3 @@ def number_type(dtype: np.dtype) -> Any:
     if dtype not in NUMBERS:
         raise Unfusable(dtype)
     return NUMBERS[dtype]
-
-
-class Kernel:
-    """A `Code`'s text, compiled when it is first called. It runs without Python's lock."""
-
-    def __init__(self, text: str):
-        self.text = text
-        self._engine: Any = None
-
-    def __call__(self, arrays: Sequence[np.ndarray], *integers: int) -> None:
-        with _compiling:
-            if self._engine is None:
-                self._engine = _compiled(self.text)
-                kinds = [ctypes.c_void_p] * len(arrays) + [ctypes.c_int64] * len(integers)
-                address = self._engine.get_function_address("kernel")
-                self._function = ctypes.CFUNCTYPE(None, *kinds)(address)
-        self._function(*map(operator.attrgetter("ctypes.data"), arrays), *integers)
-
-
-def _compiled(text: str) -> Any:
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-        binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten(), jit=True
-    )
-    module = binding.parse_assembly(text)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    options = binding.create_pipeline_tuning_options(speed_level=1)
-    options.loop_unrolling = options.loop_vectorization = False  # the loops are vectors already
-    builder = binding.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
-    engine = binding.create_mcjit_compiler(module, machine)
-    engine.finalize_object()
-    return engine

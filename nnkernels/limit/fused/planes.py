@@ -1,7 +1,8 @@
 """The kernels between the positions p and p + offset, as loops over p.
 
 Both positions must lie inside the image, so p covers a rectangle. Beyond it a window meets the
-padding of at least one input, where the kernels are 0.
+padding of at least one input, where the kernels are 0. With circular padding the offset is cyclic,
+and p covers the whole image.
 """
 
 import functools
@@ -24,11 +25,21 @@ class Region:
     shape: Shape
     offset: Position
     spans: tuple[tuple[Index, Index], ...]
+    cyclic: bool = False
 
     @classmethod
-    def of(cls, shape: Shape, offset: Position) -> Region:
-        each = zip(offset, shape, strict=True)
-        return cls(shape, offset, tuple(((-o).at_least(0), (-o + n).at_most(n)) for o, n in each))
+    def of(cls, shape: Shape, offset: Position, cyclic: bool = False) -> Region:
+        each = zip((o * 0 if cyclic else o for o in offset), shape, strict=True)
+        spans = tuple(((-o).at_least(0), (-o + n).at_most(n)) for o, n in each)
+        return cls(shape, offset, spans, cyclic)
+
+    def wrapped(self, position: Position) -> Position:
+        return tuple(map(Index.__mod__, position, self.shape, strict=True))
+
+    def partner(self, position: Position) -> Position:
+        """The second input's position."""
+        shifted = tuple(map(Index.__add__, position, self.offset, strict=True))
+        return self.wrapped(shifted) if self.cyclic else shifted
 
 
 @dataclass(frozen=True)
@@ -80,6 +91,9 @@ class Stored:
     def read(self, position: Position) -> Vectors:
         return self._load(self._address(position))
 
+    def read_wrapped(self, position: Position) -> Vectors:
+        return self.read(self.region.wrapped(position))
+
     def read_or_zero(self, position: Position) -> Vectors:
         code, address = self.code, self._address(position)
         each = zip(position, self.region.spans, strict=True)
@@ -118,14 +132,15 @@ def shared_window(source: Plane, slides: Sequence[Slide]) -> Plane:
     assert stored is not None
     code, (*across, along) = stored.code, slides
     offset = tuple(o // s.stride for o, s in zip(source.region.offset, slides, strict=True))
-    region = Region.of(tuple(slide.outputs for slide in slides), offset)
+    region = Region.of(tuple(slide.outputs for slide in slides), offset, source.region.cyclic)
     kept = max(along.window - along.stride, 0)
+    read = stored.read_wrapped if along.circular else stored.read_or_zero
 
     def row(outer: Position) -> Row:
         lines = [*itertools.product(*map(_taps, outer, across, strict=True))]
 
         def column(x: Index) -> Vectors:
-            return functools.reduce(code.plus, (stored.read_or_zero((*at, x)) for at in lines))
+            return functools.reduce(code.plus, (read((*at, x)) for at in lines))
 
         earlier = [code.variables(column(x)) for x in _taps(region.spans[-1][0], along)[:kept]]
 
@@ -151,7 +166,12 @@ def add_pooled(
 
     The windows at P and P + Δ meet this offset where their own places differ by offset - stride Δ.
     """
-    code, offset = source.code, source.region.offset
+    code, shape, offset = source.code, source.region.shape, source.region.offset
+    if source.region.cyclic:  # it holds the plain offsets that differ from it by the image's size
+        with code.loops([(-1, 2)] * len(shape)) as turns:
+            plain = tuple(o + turn * n for o, turn, n in zip(offset, turns, shape, strict=True))
+            add_pooled(replace(source, region=Region.of(shape, plain)), slides, reach, target)
+        return
     spans: list[Span] = [
         (
             ((o - s.window) // s.stride + 1).at_least(-r),

@@ -18,13 +18,14 @@ from nnkernels.limit.fused.machine import LANES, SIDE, Code, Index, Unfusable, V
 from nnkernels.limit.fused.packing import TYPES, Source, entries
 from nnkernels.limit.fused.planes import Plane, Position, Region, Stored
 from nnkernels.limit.fused.segments import Segment, segments
+from nnkernels.limit.network_job import NetworkJob
 from nnkernels.limit.steps import (
     Branches,
     MeanOverPairs,
     Pool,
     Repeat,
-    Shape,
     SharedWindow,
+    Snapshot,
     Step,
     Steps,
     shape_after,
@@ -61,10 +62,13 @@ class Program:
     """`text` is that of kernel(hyperparameters..., first..., second..., product, results...,
     scratch, row, last row, column, last column, width, triangle), which counts in blocks.
 
-    `steps` and `prepared`, the values and the statistics of one input, describe arrays.
+    A result has a row for each snapshot within each of its rows. `steps` and `prepared`, the
+    values and the statistics of one input, describe arrays. Token ids come as floats.
     """
 
-    def __init__(self, steps: Steps, shape: Shape, prepared: Any, dtype: np.dtype, kernels: int):
+    def __init__(self, job: NetworkJob, steps: Steps, prepared: Any):
+        shape, dtype, kernels = job.shape, job.dtype, len(job.carried)
+        self.tokens, self.snapshots = bool(job.vocabulary), job.snapshots
         self.code = code = Code(3 * len(TYPES) + kernels + 2, 6)
         steps, lengths = entries(steps)
         (self.values, self.statistics), input_lengths = entries(prepared)
@@ -99,19 +103,37 @@ class Program:
                 count = (last_column - scope.column).at_most(CHUNK)
                 region = Region((CHUNK,), (), ((code.index(0), count),))
                 inputs = Plane(region, lambda _: lambda x: self._start(scope.column + x))
-                end = self._steps(self.head, self._stored(inputs, scope), scope).row(())
-                with code.loop(0, count) as x:
-                    for pointer, kernel in zip(self.results, end(x), strict=True):
-                        for i, address in enumerate(self._rows(pointer, scope.column + x)):
-                            code.store(
-                                code.lanes(kernel, range(i * SIDE, (i + 1) * SIDE)), address, 4
-                            )
+                end = self._steps(self.head, self._stored(inputs, scope), scope)
+                if not self.snapshots:
+                    self._publish(end, scope, 0)
 
-    def _rows(self, matrix: Any, column: Index) -> list[Any]:
-        """Where each row of a block of pairs lies in a matrix."""
+    def _publish(self, plane: Plane, scope: _Scope, snapshot: Index | int) -> None:
+        """Write a plane to the results: with positions, the mean over equal ones."""
+        code, region = self.code, plane.region
+
+        def write(kernels: Vectors, column: Index) -> None:
+            for pointer, kernel in zip(self.results, kernels, strict=True):
+                rows = self._rows(pointer, column, max(self.snapshots, 1), snapshot)
+                for i, address in enumerate(rows):
+                    code.store(code.lanes(kernel, range(i * SIDE, (i + 1) * SIDE)), address, 4)
+
+        if scope.spatial:
+            distance = functools.reduce(Index.__add__, (o * o for o in region.offset))
+            with code.if_then(distance.below(1)):
+                total = plane.total(code, self.zeros)
+                write(planes.scaled(code, total, 1 / math.prod(region.shape)), scope.column)
+        else:
+            row = plane.row(())
+            with code.loop(*region.spans[0]) as x:
+                write(row(x), scope.column + x)
+
+    def _rows(
+        self, matrix: Any, column: Index, depth: int = 1, level: Index | int = 0
+    ) -> list[Any]:
+        """Where each row of a block of pairs lies in a matrix, which has `depth` levels a row."""
         kind = ir.VectorType(number_type(self.dtype), SIDE)
-        places = ((self.row * SIDE + i) * self.width + column for i in range(SIDE))
-        return [self.code.address(matrix, kind, place) for place in places]
+        rows = ((self.row * SIDE + i) * depth + level for i in range(SIDE))
+        return [self.code.address(matrix, kind, row * self.width + column) for row in rows]
 
     def _start(self, column: Index) -> Vectors:
         """A block's kernels where they first have no positions."""
@@ -126,30 +148,31 @@ class Program:
 
     def _through_space(self, scope: _Scope) -> Vectors:
         code, last = self.code, self.segments[-1]
-        source: Callable[[Position], Plane] = functools.partial(self._inputs, scope)
+        source: Callable[[Position, bool], Plane] = functools.partial(self._inputs, scope)
 
         def plane(segment: Segment, *offset: Index) -> Plane:
             before = tuple(map(Index.__mul__, offset, segment.strides, strict=True))
-            return self._steps(segment.steps, source(before), scope)
+            return self._steps(segment.steps, source(before, segment.cyclic), scope)
 
         for segment, following in itertools.pairwise(self.segments):
             assert isinstance(segment.closing, Pool)
             grid = self._grid(following)
-            with code.loops([(-reach, reach + 1) for reach in segment.reach]) as offset:
+            with code.loops(segment.offsets) as offset:
                 stored = self._stored(plane(segment, *offset), scope).stored
                 assert stored is not None
                 planes.add_pooled(stored, segment.closing.slides, following.reach_before, grid)
-            source = functools.partial(lambda grid, offset: grid(offset).plane(), grid)
-        spans = [(-reach, reach + 1) for reach in last.reach]
-        total = code.total(spans, lambda *o: plane(last, *o).total(code, self.zeros), self.zeros)
+            source = functools.partial(lambda grid, *where: grid(*where).plane(), grid)
+        total = code.total(
+            last.offsets, lambda *o: plane(last, *o).total(code, self.zeros), self.zeros
+        )
         positions = math.prod(shape_after(last.steps, last.shape))
         return planes.scaled(
             code, total, positions ** (-1 - isinstance(last.closing, MeanOverPairs))
         )
 
-    def _inputs(self, scope: _Scope, offset: Position) -> Plane:
+    def _inputs(self, scope: _Scope, offset: Position, cyclic: bool) -> Plane:
         code, (channels, *shape) = self.code, self.values.shape
-        region = Region.of(tuple(shape), offset)
+        region = Region.of(tuple(shape), offset, cyclic)
 
         def product(*position: Index) -> Vectors:
             def term(channel: Index | int) -> Vectors:
@@ -157,6 +180,8 @@ class Program:
                 two = (
                     own.reader(self.values, (channel, *at), block)() for own, (block, at) in sites
                 )
+                if self.tokens:
+                    return (code.uitofp(code.fcmp_ordered("==", *two), self.zeros[0].type),)
                 return (code.fmul(*two),)
 
             total = code.total([(0, channels)], term, self.zeros[:1])
@@ -168,8 +193,7 @@ class Program:
         """The block and the position of each of the two inputs."""
         if not scope.spatial:
             return [(self.row, ()), (scope.column + position[0], ())]
-        partner = tuple(map(Index.__add__, position, region.offset, strict=True))
-        return [(self.row, position), (scope.column, partner)]
+        return [(self.row, position), (scope.column, region.partner(position))]
 
     def _steps(self, steps: Steps, plane: Plane, scope: _Scope) -> Plane:
         for step in steps:
@@ -180,6 +204,10 @@ class Program:
                     plane = self._branches(step, self._stored(plane, scope), scope)
                 case Repeat():
                     plane = self._repeat(step, plane, scope)
+                case Snapshot():
+                    plane = self._stored(plane, scope)
+                    index = self.hyperparameters.reader(step.index, scope.repeats)()
+                    self._publish(plane, scope, self.code.first_as_index(index))
                 case _:
                     plane = plane.map(functools.partial(self._entrywise, step, plane.region, scope))
         return plane
@@ -274,7 +302,7 @@ class Program:
         base = self.code.address(self.scratch, self.zeros[0].type, start * len(self.zeros))
         return Stored(self.code, self.zeros, self.blank, base, region)
 
-    def _grid(self, segment: Segment) -> Callable[[Position], Stored]:
+    def _grid(self, segment: Segment) -> Callable[..., Stored]:
         """Zeros for each plane that a segment starts from.
 
         Offsets that differ by the image's size cover different positions, so they share memory.
@@ -285,10 +313,10 @@ class Program:
         whole = self._memory(start, Region.of((count,), (code.index(0),)))
         whole.fill(Plane(whole.region, lambda _: lambda _: self.zeros))
 
-        def at(offset: Position) -> Stored:
+        def at(offset: Position, cyclic: bool = False) -> Stored:
             number = code.index(0)
             for own, period in zip(offset, periods, strict=True):
                 number = number * period + own % period
-            return self._memory(start + number * size, Region.of(segment.shape, offset))
+            return self._memory(start + number * size, Region.of(segment.shape, offset, cyclic))
 
         return at

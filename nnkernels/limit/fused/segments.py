@@ -16,13 +16,15 @@ from nnkernels.limit.steps import (
     Repeat,
     Shape,
     SharedWindow,
+    Snapshot,
     Steps,
     shape_after,
     walk,
 )
+from nnkernels.limit.windows import Slide
 
 Mean = MeanOverPairs | MeanOverPositions
-FUSABLE = Affine | Branches | Local | Mean | Pointwise | Pool | Repeat | SharedWindow
+FUSABLE = Affine | Branches | Local | Mean | Pointwise | Pool | Repeat | SharedWindow | Snapshot
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,23 @@ class Segment:
         return math.prod(self.shape) * math.prod(reach + 1 for reach in self.reach)
 
     @property
+    def slides(self) -> list[Slide]:
+        return [*step.slides for step in walk(self.steps) if isinstance(step, SharedWindow)]
+
+    @property
+    def cyclic(self) -> bool:
+        return any(self.reach) and any(slide.circular for slide in self.slides)
+
+    @property
+    def offsets(self) -> list[tuple[int, int]]:
+        """The span of each axis. No cyclic offset comes twice."""
+        each = zip(self.reach, shape_after(self.steps, self.shape), strict=True)
+        return [(-r, min(r + 1, n - r) if self.cyclic else r + 1) for r, n in each]
+
+    @property
     def reach_before(self) -> tuple[int, ...]:
+        if self.cyclic:
+            return tuple(size - 1 for size in self.shape)
         each = zip(self.reach, self.strides, self.shape, strict=True)
         return tuple(min(reach * stride, size - 1) for reach, stride, size in each)
 
@@ -58,7 +76,7 @@ def steps_of(plan: planner.Plan) -> Steps:
 def segments(steps: Steps, shape: Shape) -> tuple[list[Segment], Steps]:
     """The parts that have spatial axes, and the steps behind them."""
     for step in walk(steps):
-        if not isinstance(step, FUSABLE) or any(s.circular for s in getattr(step, "slides", ())):
+        if not isinstance(step, FUSABLE) or (isinstance(step, Pool) and step.slides[0].circular):
             raise Unfusable(step)
     found: list[Segment] = []
     while shape:
@@ -71,7 +89,13 @@ def segments(steps: Steps, shape: Shape) -> tuple[list[Segment], Steps]:
         shape, steps = shape_after((*run, closing), shape), steps[end + 1 :]
     for i in reversed(range(len(found))):
         found[i] = replace(found[i], reach=_reach(*found[i : i + 2]))
+        if found[i].cyclic and not all(map(_keeps_cycle, found[i].slides)):
+            raise Unfusable("some windows wrap around, and others break the cycle")
     return found, tuple(step for step in steps if not isinstance(step, Mean))
+
+
+def _keeps_cycle(slide: Slide) -> bool:
+    return (slide.circular or slide.window == 1) and slide.outputs * slide.stride == slide.size
 
 
 def _reach(segment: Segment, following: Segment | None = None) -> tuple[int, ...]:
