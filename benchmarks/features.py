@@ -172,7 +172,8 @@ FEATURES = {
     "posterior, VFE": posterior(nk.VFE, 9000),
     "fit": on_table(lambda w, x, y, _: nk.GP(nk.NNGP(mlp(w)), 0.1).fit(x, y), 150),
     "GradientFlow": on_table(
-        lambda w, x, y, test: nk.GradientFlow(mlp(w), x, y).predict(test, t=[3, 30]).var, 300
+        lambda w, x, y, test: nk.GradientFlow(mlp(w), x, y).predict(test, t=np.array([3, 30])).var,
+        300,
     ),
     "RidgePath": on_table(lambda w, x, y, test: nk.RidgePath(nk.RBF(w), x, y).predict(test), 300),
     "KernelSpectrum": on_table(

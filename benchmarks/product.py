@@ -63,7 +63,7 @@ def feature_row(name: str) -> Row:
     run, usual = FEATURES[name]
     events: list[str] = []
     jax.monitoring.register_event_duration_secs_listener(
-        lambda event, _, **__: events.append(event)
+        lambda event, duration_secs, **_: events.append(event)
     )
 
     def timed(n: int, hyperparameter: float) -> str:

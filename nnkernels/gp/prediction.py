@@ -57,7 +57,8 @@ def in_blocks(fn: Callable[[Inputs], Any], x_test: Inputs, x: Inputs, axis: int 
 
 def nonnegative(var: jax.Array, prior_var: jax.Array) -> jax.Array:
     """A variance less the rounding errors that took it below 0."""
-    return error_if(*_clipped(var, prior_var), INDEFINITE)
+    clipped, negative = _clipped(var, prior_var)
+    return error_if(clipped, negative, INDEFINITE)
 
 
 @jax.jit  # one compilation for each new size, not four
