@@ -1,6 +1,8 @@
 """A sum of blurred steps and kinks, whose Gaussian expectations have closed forms."""
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -90,25 +92,38 @@ class Mixture:
     def _by_pairs(self, c: jax.Array, var1: jax.Array, var2: jax.Array) -> Pair:
         """The sum's share of both expectations, less the product of the means."""
 
-        def add_pair(sums: Pair, term: Any) -> tuple[Pair, None]:
-            blur1, blur2, steps, kinks = term
-            floor = jnp.finfo(c.dtype).eps ** 3  # keeps 1 / sqrt(gap) and its slope finite
-            one, two = blurred(var1, blur1 + floor * var1), blurred(var2, blur2 + floor * var2)
+        floor = jnp.finfo(c.dtype).eps ** 3  # keeps 1 / sqrt(gap) and its slope finite
+        blurs = np.array(self.blurs, c.dtype)
+        weights = [math.sqrt(2 / math.pi) * np.array(w, c.dtype) for w in (self.steps, self.kinks)]
+        first, second = (
+            (
+                jax.vmap(lambda blur, var: blurred(var, blur + floor * var), (0, None))(blurs, var),
+                *weights,
+            )
+            for var in (var1, var2)
+        )
+
+        def add_pair(left: Any, sums: Pair, right: Any) -> Pair:
+            (one, step1, kink1), (two, step2, kink2) = left, right
             rho, gap, angle = correlation(c, one, two)
-            product, slope = sums
+            (product, slope), steps, kinks = sums, step1 * step2, kink1 * kink2
             if any(self.steps):
                 product += steps * angle
                 slope += steps * one.inverse * two.inverse * jax.lax.rsqrt(gap)
             if any(self.kinks):
                 product += kinks * c * (angle - rho / (1 + jnp.sqrt(gap)))
                 slope += kinks * angle
-            return (product, slope), None
+            return product, slope
 
-        weights = [(2 / math.pi) * np.outer(values, values) for values in (self.steps, self.kinks)]
-        grids = (*np.meshgrid(self.blurs, self.blurs), *weights)
-        terms = [grid.ravel().astype(c.dtype) for grid in grids]
-        start = (jnp.zeros_like(c),) * 2
-        return jax.lax.scan(jax.checkpoint(add_pair, prevent_cse=False), start, terms)[0]
+        def add_row(sums: Pair, left: Any) -> Pair:
+            return _summed(functools.partial(add_pair, left), sums, second)
+
+        return _summed(add_row, (jnp.zeros_like(c), jnp.zeros_like(c)), first)
+
+
+def _summed(add: Callable[[Pair, Any], Pair], sums: Pair, terms: Any) -> Pair:
+    step = jax.checkpoint(lambda sums, term: (add(sums, term), None), prevent_cse=False)
+    return jax.lax.scan(step, sums, terms)[0]
 
 
 class _Powers(NamedTuple):
