@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNEL_TESTS := $(patsubst %,tests/test_%.py,activations engine hard_cases layers nt oracle stax structured)
 
-.PHONY: demo test test-all lint bench bench-baselines bench-drop-in bench-finite bench-gp bench-product recorded
+.PHONY: demo test test-all lint bench bench-baselines bench-drop-in bench-finite bench-gp bench-product bench-scale recorded
 
 demo: $(VENV)/installed
 	$(BIN)/nnkernels compare
@@ -26,7 +26,10 @@ lint: $(VENV)/installed-dev
 
 bench: $(VENV)/installed-dev .peer/installed
 	$(BIN)/python -m benchmarks.kernels $(ARGS)
-	$(if $(ARGS),,$(MAKE) bench-product bench-drop-in bench-gp bench-baselines)
+	$(if $(ARGS),,$(MAKE) bench-product bench-scale bench-drop-in bench-gp bench-baselines)
+
+bench-scale: $(VENV)/installed-dev
+	$(BIN)/python -m benchmarks.scale
 
 bench-product: $(VENV)/installed-dev
 	$(BIN)/python -m benchmarks.product $(ARGS)

@@ -12,6 +12,7 @@ import numpy as np
 
 import nnkernels as nk
 from experiments import runner
+from experiments.scoring import scored
 
 ACTIVATIONS = {"ReLU": nk.Relu, "tanh": nk.Tanh}
 COLUMNS = ("activation", "data", "n", "depth", "w_var", "b_var", "accuracy")
@@ -23,6 +24,8 @@ PUBLISHED: list[dict[str, Any]] = [
         ("ReLU", "MNIST", 2000, 10, 1.11, 0.55, 0.9485),
         ("ReLU", "MNIST", 5000, 7, 0.61, 0.07, 0.9692),
         ("ReLU", "MNIST", 10000, 7, 0.61, 0.07, 0.9765),
+        ("ReLU", "MNIST", 20000, 5, 1.62, 0.83, 0.9830),
+        ("ReLU", "MNIST", 50000, 1, 0.10, 0.48, 0.9875),
         ("ReLU", "CIFAR-10", 1000, 7, 1.28, 0.00, 0.3608),
         ("ReLU", "CIFAR-10", 2000, 3, 4.16, 1.17, 0.3953),
         ("ReLU", "CIFAR-10", 5000, 3, 4.66, 1.03, 0.4454),
@@ -32,13 +35,15 @@ PUBLISHED: list[dict[str, Any]] = [
         ("tanh", "MNIST", 2000, 10, 1.79, 1.45, 0.9477),
         ("tanh", "MNIST", 5000, 3, 1.11, 0.00, 0.9693),
         ("tanh", "MNIST", 10000, 2, 1.62, 0.28, 0.9773),
+        ("tanh", "MNIST", 20000, 1, 2.63, 0.00, 0.9836),
+        ("tanh", "MNIST", 50000, 1, 1.28, 0.00, 0.9879),
         ("tanh", "CIFAR-10", 1000, 50, 2.97, 0.97, 0.3702),
         ("tanh", "CIFAR-10", 2000, 5, 4.66, 1.03, 0.3959),
         ("tanh", "CIFAR-10", 5000, 10, 3.65, 1.38, 0.4430),
         ("tanh", "CIFAR-10", 10000, 7, 3.48, 2.00, 0.4766),
     ]
 ]
-SETTINGS = {"largest_n": 10_000, "n_test": 10_000, "noise_var": 1e-10}
+SETTINGS = {"largest_n": 50_000, "n_test": 10_000, "noise_var": 1e-10}
 QUICK = {"largest_n": 1000, "n_test": 250}
 MNIST_VALIDATION = 10_000
 
@@ -61,12 +66,10 @@ def compute(*, largest_n: int, n_test: int, noise_var: float) -> list[dict[str, 
         w_std, b_std = paper["w_var"] ** 0.5, paper["b_var"] ** 0.5
         activation = ACTIVATIONS[paper["activation"]]()
         net = nk.architectures.mlp(paper["depth"], activation, w_std=w_std, b_std=b_std)
-        posterior = nk.GP(nk.NNGP(net), noise_var).condition(x, nk.data.one_hot(data.y_train[rows]))
-        accuracy = nk.data.accuracy(posterior.mean(x_test), data.y_test[:n_test])
-        stderr = np.sqrt(accuracy * (1 - accuracy) / n_test)
+        gp, y = nk.GP(nk.NNGP(net), noise_var), nk.data.one_hot(data.y_train[rows])
         names = {name: paper[name] for name in COLUMNS[:3]}
-        results.append({**names, "accuracy": accuracy, "stderr": stderr})
-        print(*names.values(), f"{accuracy:.2%}, published {paper['accuracy']:.2%}")
+        results.append(names | scored(gp, x, y, x_test, data.y_test[:n_test]))
+        print(*names.values(), f"{results[-1]['accuracy']:.2%}, published {paper['accuracy']:.2%}")
     return results
 
 
@@ -84,6 +87,7 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
         nk.plots.points(ax, n, 100 * accuracy, 100 * stderr, name="nnkernels ± s.e.")
         ax.set_xscale("log")
         ax.minorticks_off()
+        sizes = [size for size in sizes if size not in (2000, 20000)]
         ax.set_xticks(sizes, [f"{size / 1000:g}k" if size >= 1000 else size for size in sizes])
         nk.plots.label(ax, "Training images", "Test accuracy, %", " on ".join(case))
     nk.plots.save(fig, out / "accuracy.png")

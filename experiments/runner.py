@@ -1,15 +1,26 @@
 """The command line that every experiment has."""
 
+import contextlib
+import shutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import cyclopts
+import platformdirs
 
 import nnkernels as nk
 
 RESULTS = Path(__file__).parent.parent / "results"
+
+
+@contextlib.contextmanager
+def resumable(name: str) -> Iterator[Path]:
+    """A folder for stored matrices, which outlasts an interrupted run but not a finished one."""
+    folder = platformdirs.user_cache_path("nnkernels") / "matrices" / name
+    yield folder
+    shutil.rmtree(folder)
 
 
 def main(

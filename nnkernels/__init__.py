@@ -65,6 +65,7 @@ lazy from .gp.prediction import Prediction as Prediction
 lazy from .gp.process import GP as GP
 lazy from .gp.ridge import RidgePath as RidgePath
 lazy from .gp.search import search_kernel as search_kernel
+lazy from .gp.solvers.automatic import Exact as Exact
 lazy from .gp.solvers.base import Solver as Solver
 lazy from .gp.solvers.exact import Cholesky as Cholesky
 lazy from .gp.solvers.iterative import ConjugateGradients as ConjugateGradients
@@ -158,6 +159,9 @@ lazy from .limit.results import Kernels as Kernels
 lazy from .limit.results import LayerKernels as LayerKernels
 lazy from .limit.results import MonteCarloKernels as MonteCarloKernels
 lazy from .progress import track as track
+lazy from .scale.stored import IncompleteMatrix as IncompleteMatrix
+lazy from .scale.stored import StoredMatrix as StoredMatrix
+lazy from .scale.writing import gram as gram
 lazy from .storage import load as load
 lazy from .storage import save as save
 

@@ -23,7 +23,7 @@ def temporary_bytes(compiled: Any) -> int:
 
 def require_memory(needed: float, what: str, cure: str) -> None:
     """Refuse, before any allocation, what cannot fit in the memory that is free now."""
-    if needed > SMALL_BYTES and needed > (free := _free_bytes()):
+    if needed > SMALL_BYTES and needed > (free := free_bytes()):
         raise MemoryError(
             f"{what} needs {needed / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free. {cure}"
         )
@@ -32,11 +32,15 @@ def require_memory(needed: float, what: str, cure: str) -> None:
 def affordable_workers(needed: float, what: str, cure: str) -> int:
     """How many tasks of this size can run at once, in half of the free memory. At least one."""
     require_memory(needed, what, cure)
-    return CORES if needed <= SMALL_BYTES else int(np.clip(_free_bytes() / (2 * needed), 1, CORES))
+    return CORES if needed <= SMALL_BYTES else int(np.clip(free_bytes() / (2 * needed), 1, CORES))
 
 
-def _free_bytes() -> int:
-    free = psutil.virtual_memory().available
+def free_host_bytes() -> int:
+    return psutil.virtual_memory().available
+
+
+def free_bytes() -> int:
+    free = free_host_bytes()
     if device := jax.local_devices()[0].memory_stats():
         return min(free, device["bytes_limit"] - device["bytes_in_use"])
     return free
@@ -46,7 +50,7 @@ def require_matrix_room(n1: int, n2: int, bytes_per_pair: float) -> None:
     require_memory(
         n1 * n2 * bytes_per_pair,
         f"A {n1:,} x {n2:,} kernel matrix",
-        "Compute it in blocks of rows, as kernel(x1[i : i + 1000], x2), and store or reduce each.",
+        "Store it with nk.gram, or compute it in blocks of rows, as kernel(x1[i : i + 1000], x2).",
     )
 
 

@@ -1,11 +1,15 @@
 """Loops that use every core, and show a progress bar once they prove slow."""
 
+import functools
 import itertools
+import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import timedelta
+from typing import Any
 
 import jax
 import joblib
@@ -16,6 +20,7 @@ from nnkernels.precision import resolve_dtype
 
 CORES = joblib.cpu_count()  # respects CPU affinity and container quotas
 QUIET_SECONDS = 2.0
+LOG_SECONDS = 120.0  # between lines in a batch job's log, which has no bar
 # Where each core has a task, XLA's splitting of a loop over threads only gets in the way.
 ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 _bar_in_use = threading.Lock()
@@ -37,11 +42,20 @@ def track[T](items: Iterable[T], total: int, description: str) -> Generator[T]:
 def _with_bar[T](items: Iterator[T], done: int, total: int, description: str) -> Iterator[T]:
     console = Console(stderr=True)
     hidden = not (console.is_terminal or console.is_jupyter)
-    with Progress(console=console, transient=True, redirect_stdout=False, disable=hidden) as bar:
-        task = bar.add_task(description, total=total, completed=done)
+    options = {"transient": True, "redirect_stdout": False, "speed_estimate_period": math.inf}
+    with Progress(console=console, disable=hidden, **options) as bar:  # type: ignore[arg-type]
+        task, logged = bar.add_task(description, total=total, completed=done), time.monotonic()
         for item in items:
             yield item
             bar.advance(task)
+            if hidden and time.monotonic() - logged > LOG_SECONDS:
+                logged, state = time.monotonic(), bar.tasks[0]
+                left = (
+                    f", {timedelta(seconds=state.time_remaining)} left"
+                    if state.time_remaining
+                    else ""
+                )
+                console.out(f"{description}: {state.completed:,.0f} of {total:,}{left}")
 
 
 def threaded_map[T, R](
@@ -56,7 +70,7 @@ def threaded_map[T, R](
     if len(first) < 2 or workers == 1:
         yield from map(fn, itertools.chain(first, remaining))
         return
-    call = _in_this_precision(fn)
+    call = in_these_modes(fn)
     pool = ThreadPoolExecutor(workers)
     try:
         pending = deque(pool.submit(call, item) for item in first)
@@ -69,17 +83,17 @@ def threaded_map[T, R](
 
 def in_background[R](fn: Callable[[], R]) -> Future[R]:
     pool = ThreadPoolExecutor(1)
-    future = pool.submit(_in_this_precision(fn))
+    future = pool.submit(in_these_modes(fn))
     pool.shutdown(wait=False)
     return future
 
 
-def _in_this_precision[**P, R](fn: Callable[P, R]) -> Callable[P, R]:
-    """JAX's 64-bit mode belongs to a thread, and is not inherited."""
-    x64 = resolve_dtype().itemsize == 8
+def in_these_modes[R](fn: Callable[..., R], device: bool = True) -> Callable[..., R]:
+    """JAX's 64-bit mode and its default device belong to a thread, and are not inherited."""
+    default = jax.default_device.value if device else None
+    return functools.partial(_in_modes, fn, resolve_dtype().itemsize == 8, default)
 
-    def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        with jax.enable_x64(x64):
-            return fn(*args, **kwargs)
 
-    return call
+def _in_modes[R](fn: Callable[..., R], x64: bool, device: Any, *args: Any) -> R:
+    with jax.enable_x64(x64), jax.default_device(device):
+        return fn(*args)

@@ -59,6 +59,21 @@ def test_lee2018(run):
         assert abs(gap) < 4 * row["stderr"]
 
 
+@pytest.mark.usefixtures("real_data")
+@pytest.mark.exhaustive
+def test_cntk(run):
+    results, _ = run("cntk")
+    assert all(row["accuracy"] > 0.15 for row in results["flattened"])
+    assert [row["draws"] for row in results["pooled"]] == [2, 1]
+
+
+@pytest.mark.usefixtures("real_data")
+@pytest.mark.exhaustive
+@pytest.mark.parametrize(("name", "least"), [("convnet_gp", 0.7), ("myrtle", 0.15)])
+def test_learning_curves(name, least, run):
+    assert run(name)[0][-1]["accuracy"] > least
+
+
 @pytest.mark.exhaustive
 def test_edge_of_chaos(run):
     results, reference = run("edge_of_chaos")

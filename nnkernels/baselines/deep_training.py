@@ -25,6 +25,7 @@ from nnkernels.gp.classification import Classifier
 from nnkernels.gp.hyperparameters import Space, as_arguments, plain
 from nnkernels.gp.model import CONVERGED, OUT_OF_STEPS, FitResult, NotConverged
 from nnkernels.gp.process import GP, USUAL_NOISE_SHARE
+from nnkernels.gp.solvers.automatic import Exact
 from nnkernels.gp.solvers.exact import Cholesky
 from nnkernels.gp.solvers.sparse import SVI
 from nnkernels.kernels.base import InputMapped, Kernel, KernelProduct, KernelSum
@@ -134,7 +135,7 @@ def _objective(
     model: Any, space: Space, x: Inputs, y: Any, train: np.ndarray, batch_size: int | None
 ) -> DeepObjective:
     solver = model.solver
-    if not isinstance(solver, Cholesky | SVI):
+    if not isinstance(solver, Exact | Cholesky | SVI):
         raise ValueError(
             f"Deep kernel learning needs the default solver or SVI, not {type(solver).__name__}. "
             "The trained kernel works with any."

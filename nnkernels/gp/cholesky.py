@@ -3,6 +3,7 @@
 On a CPU, concrete matrices go straight to LAPACK, since JAX would copy them and compile each size.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -34,20 +35,57 @@ def factor_in_place(matrix: np.ndarray, shift: Any) -> np.ndarray:
     """Like `cholesky`, but it takes an upper triangle, and overwrites it."""
     matrix[np.diag_indices(len(matrix))] += np.asarray(shift)
     size = BLOCK if len(matrix) > BLOCKS_IN_ONE_CALL * BLOCK else len(matrix)
-    starts, potrf = range(0, len(matrix), size), scipy.linalg.get_lapack_funcs("potrf", [matrix])
-    for start in track(starts, len(starts), "Cholesky factor"):
-        rows, rest = slice(start, start + size), slice(start + size, None)
-        if start:
-            matrix[rows, start:] -= matrix[:start, rows].T @ matrix[:start, start:]
-        # LAPACK stores by columns, so it takes the transpose without a copy.
-        lower, failed = potrf(matrix[rows, rows].T, lower=True, overwrite_a=True, clean=start > 0)
-        if failed:
-            matrix[-1, -1] = np.nan
-            break
-        matrix[rows, rows] = lower.T
-        if start + size < len(matrix):
-            matrix[rows, rest] = whiten(lower.T, matrix[rows, rest])
+    if not factor_panels([matrix[top : top + size, top:] for top in range(0, len(matrix), size)]):
+        matrix[-1, -1] = np.nan
     return matrix
+
+
+def factor_panels(panels: Sequence[np.ndarray]) -> bool:
+    """Overwrite bands of rows, each from the diagonal on, with U's, if there is a U."""
+    potrf = scipy.linalg.get_lapack_funcs("potrf", panels[:1])
+    steps = [(i, j) for i in range(len(panels)) for j in range(i + 1)]
+    for i, j in track(steps, len(steps), "Cholesky factor"):
+        panel, (height, width) = panels[i], panels[i].shape
+        if j < i:
+            above = panels[j][:, -width:]
+            panel -= above[:, :height].T @ above
+            continue
+        # LAPACK stores by columns, so it takes the transpose without a copy.
+        lower, failed = potrf(
+            panel[:, :height].T, lower=True, overwrite_a=True, clean=len(panels) > 1
+        )
+        if failed:
+            return False
+        panel[:, :height] = lower.T
+        if width > height:
+            panel[:, height:] = whiten(lower.T, panel[:, height:])
+    return True
+
+
+def whiten_by_panels(panels: Sequence[Any], right: Any) -> Any:
+    """U⁻ᵀ right."""
+    (arrays, right), parts = _arrays_for(panels, right), []
+    for panel in panels:
+        parts.append(whiten(panel[:, : len(panel)], right[: len(panel)]))
+        right = right[len(panel) :] - panel[:, len(panel) :].T @ parts[-1]
+    return arrays.concatenate(parts)
+
+
+def solve_by_panels(panels: Sequence[Any], right: Any) -> Any:
+    """(UᵀU)⁻¹ right."""
+    arrays, whitened = _arrays_for(panels, whiten_by_panels(panels, right))
+    solved = whitened[:0]
+    for panel in reversed(panels):
+        rest = whitened[-panel.shape[1] :][: len(panel)] - panel[:, len(panel) :] @ solved
+        linalg, lower, rest = _route(panel[:, : len(panel)], rest)
+        own = linalg.solve_triangular(lower, rest, trans=1, lower=True, check_finite=False)
+        solved = arrays.concatenate([own, solved])
+    return solved
+
+
+def _arrays_for(panels: Sequence[Any], right: Any) -> tuple[Any, Any]:
+    """Panels stay on the host, since they may not fit an accelerator."""
+    return (jnp, right) if is_traced(panels, right) else (np, np.asarray(right))
 
 
 def succeeded(upper: Any) -> Any:
@@ -85,6 +123,7 @@ def log_determinant(upper: jax.Array) -> jax.Array:
 
 
 def _route(upper: Any, right: Any) -> tuple[Any, Any, Any]:
-    if on_host(upper, right):
+    in_numpy = isinstance(upper, np.ndarray) and not is_traced(right)
+    if in_numpy or on_host(upper, right):
         return scipy.linalg, np.asarray(upper).T, np.asarray(right, upper.dtype)
     return jax.scipy.linalg, upper.T, right.astype(upper.dtype)

@@ -1,14 +1,24 @@
 """A Gaussian process given its training data."""
 
 import functools
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnkernels.checks import Inputs, as_count, as_inputs_like, as_key, count_rows, require_finite
+from nnkernels.checks import (
+    Inputs,
+    as_count,
+    as_inputs_like,
+    as_key,
+    count_rows,
+    require_finite,
+    row_blocks,
+    take_rows,
+)
 from nnkernels.gp import gaussian
 from nnkernels.gp.means import mean_at
 from nnkernels.gp.prediction import (
@@ -23,6 +33,13 @@ from nnkernels.gp.solvers.base import Problem, Solution
 from nnkernels.kernels.base import Kernel
 from nnkernels.memory import require_memory
 from nnkernels.precision import matmul
+lazy from nnkernels.scale.writing import gram
+
+
+class Report(NamedTuple):
+    method: str
+    residual: float
+    rows: int
 
 
 class Posterior(eqx.Module):
@@ -52,15 +69,26 @@ class Posterior(eqx.Module):
             raise ValueError("Each training row has its own noise, so add that of the test rows.")
 
         def at(block: Inputs) -> tuple[jax.Array, jax.Array]:
-            cross, prior_var = self.kernel(block, self.solution.support), self.kernel.diag(block)
+            cross, prior_var = self._cross(block), self.kernel.diag(block)
             var = nonnegative(_less(prior_var, *self.solution.explained(cross)), prior_var)
             return self._mean(block, cross), var + self.problem.noise if noise else var
 
         return self._prediction(*in_blocks(at, self._checked(x_test), self.solution.support))
 
-    def mean(self, x_test: Inputs) -> jax.Array:
-        """The mean alone, which costs n operations a test input where the variance costs n²."""
-        mean = in_blocks(self._mean, self._checked(x_test), self.solution.support)
+    def mean(self, x_test: Inputs, *, store: str | Path | None = None) -> jax.Array:
+        """The mean alone, which costs n operations a test input where the variance costs n².
+
+        `store` is a folder that keeps the kernel between the test and the training inputs.
+        """
+        x_test, support = self._checked(x_test), self.solution.support
+        if store is None:
+            mean = in_blocks(self._mean, x_test, support)
+        else:
+            client = getattr(self.prior.solver, "client", None)
+            cross = gram(self.kernel, x_test, support, out=store, client=client)
+            mean = require_finite(
+                self._with_prior(x_test, jnp.asarray(cross @ self.solution.weights))
+            )
         return trusted(mean, self.solution.rounded_away)
 
     def cov(self, x_test: Inputs) -> jax.Array:
@@ -105,15 +133,39 @@ class Posterior(eqx.Module):
         """The standard error of an iterative solver's estimate, or else 0."""
         return jnp.asarray(self.solution.evidence_stderr(self.problem))
 
+    def report(self, rows: int = 1000) -> Report:
+        """Which exact method was used, and ‖A weights - y‖ / ‖y‖ on this many random rows.
+
+        Their kernel entries are computed anew, so the residual also checks a stored matrix.
+        """
+        if (method := self.solution.method) is None:
+            raise TypeError(
+                f"{type(self.prior.solver).__name__} is approximate: it has no residual."
+            )
+        n, weights = len(self.y), self.solution.weights
+        chosen = np.sort(np.random.default_rng(0).permutation(n)[: as_count(rows, "rows")])
+        x, targets = take_rows(self.x, chosen), self.problem.residual[chosen]
+        fitted = in_blocks(lambda block: matmul(self._cross(block), weights), x, self.x)
+        # With Dropout, a row with itself is not the same as two copies of it.
+        copies = [self.kernel(*[block] * 2).diagonal() for block in row_blocks(x, 8)]
+        own = self.problem.noises[chosen] + self.kernel.diag(x) - jnp.concatenate(copies)
+        miss = jnp.linalg.norm(fitted + own[:, None] * weights[chosen] - targets)
+        return Report(method, float(miss / (jnp.linalg.norm(targets) or 1)), len(chosen))
+
+    def _cross(self, x: Inputs) -> jax.Array:
+        return self.prior.solver.spread(self.kernel, len(self.y))(x, self.solution.support)
+
     def _mean(self, x: Inputs, cross: jax.Array | None = None) -> jax.Array:
-        find = functools.partial(self.kernel, x, self.solution.support)
-        mean = self.solution.mean(x, find if cross is None else lambda: cross)
+        find = functools.partial(self._cross, x)
+        return self._with_prior(x, self.solution.mean(x, find if cross is None else lambda: cross))
+
+    def _with_prior(self, x: Inputs, mean: jax.Array) -> jax.Array:
         if self.prior.mean is not None:
             mean += mean_at(self.prior.mean, x, mean.shape[1])
         return mean.reshape(-1, *self.y.shape[1:])
 
     def _weights(self, x: Inputs) -> jax.Array:
-        weights = self.solution.smoother(self.problem, x, self.kernel(x, self.solution.support))
+        weights = self.solution.smoother(self.problem, x, self._cross(x))
         return trusted(weights.T, self.solution.rounded_away)
 
     @property
@@ -126,7 +178,7 @@ class Posterior(eqx.Module):
     def _joint(self, x_test: Inputs) -> tuple[jax.Array, jax.Array]:
         x_test = self._checked(x_test)
         gaussian.require_covariance_room(count_rows(x_test))
-        cross, prior = self.kernel(x_test, self.solution.support), self.kernel(x_test)
+        cross, prior = self._cross(x_test), self.kernel(x_test)
         left, right = self.solution.explained(cross)
         cov = gaussian.semidefinite(prior - matmul(left.T, right), prior.diagonal())
         return require_finite((self._mean(x_test, cross), cov))

@@ -25,8 +25,8 @@ from nnkernels.gp.fitting.task import Options
 from nnkernels.gp.means import Mean, as_mean, checked_mean, mean_at
 from nnkernels.gp.model import FitResult, Model
 from nnkernels.gp.posterior import Posterior
+from nnkernels.gp.solvers.automatic import Exact
 from nnkernels.gp.solvers.base import OBJECTIVES, Problem, Solver, held_out_density
-from nnkernels.gp.solvers.exact import Cholesky
 from nnkernels.kernels.base import Kernel, as_kernel
 from nnkernels.kernels.tuning import Glimpse
 from nnkernels.precision import resolve_dtype
@@ -66,7 +66,7 @@ class GP(Model):
             raise TypeError(f"solver must be a solver, such as nk.VFE(500), not {solver!r}.")
         self.kernel, self.mean = as_kernel(kernel), as_mean(mean)
         self.noise_var = as_scale(noise_var, "noise_var", vector=True)
-        self.solver, self.fit_result = solver or Cholesky(), fit_result
+        self.solver, self.fit_result = solver or Exact(), fit_result
 
     def condition(self, x: Inputs, y: ArrayLike) -> Posterior:
         """The posterior given targets of shape (n,) or (n, outputs)."""

@@ -46,7 +46,7 @@ class Compiled:
     def __init__(self, job: Any, method: str, *examples: Any) -> None:
         leaves, structure = jax.tree.flatten((job, examples))
         types = tuple(jax.typeof(leaf) for leaf in leaves)
-        self._compiled, self.result = _compile(method, structure, types)
+        self._compiled, self.result = _compile(method, structure, types, jax.default_device.value)
         self._job_leaves = jax.device_put(jax.tree.leaves(job))
 
     @property
@@ -59,7 +59,9 @@ class Compiled:
 
 
 @functools.lru_cache(maxsize=256)
-def _compile(method: str, structure: Any, types: tuple[Any, ...]) -> tuple[Future, Any]:
+def _compile(
+    method: str, structure: Any, types: tuple[Any, ...], device: Any
+) -> tuple[Future, Any]:
     def call(*leaves: Any) -> Any:
         job, args = jax.tree.unflatten(structure, leaves)
         return getattr(job, method)(*args)

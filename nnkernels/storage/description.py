@@ -62,7 +62,7 @@ def known_class(name: str) -> Any:
     allowed = isinstance(found, type) and (
         name in ESTIMATORS or any(issubclass(found, k) for k in kinds)
     )
-    return found if allowed else None
+    return found if allowed and name != "Exact" else None
 
 
 def known_module(name: str) -> Any:
@@ -112,6 +112,8 @@ class Writer:
                 return {"partial": self.describe((value.func, value.args, dict(value.keywords)))}
             case jax.tree_util.PyTreeDef():
                 return {"structure": self.describe(value.unflatten(range(value.num_leaves)))}
+            case nnkernels.Exact():  # a file must not make its reader write or connect anywhere
+                return {"exact": None}
             case nnkernels.Posterior():
                 return {"posterior": self.describe((value.prior, value.x, value.y))}
         return self._object(value)
@@ -130,7 +132,10 @@ class Writer:
                 return {"function" if name in FUNCTIONS else "custom": name}
             if own is kind:
                 return {"custom_object": self.describe((name, _fields(value)))}
-        shown = getattr(value, "__qualname__", kind.__qualname__)
+        return self.unknown(value)
+
+    def unknown(self, value: Any) -> Any:
+        shown = getattr(value, "__qualname__", type(value).__qualname__)
         raise TypeError(
             f"A file holds models and no code, so it cannot hold {shown}. If that is a function or "
             'a class of your own, name it to both save and load: custom={"my_name": it}.'
@@ -154,6 +159,7 @@ class Reader:
             "objects": lambda items: np.array(items, object),
             "key": lambda parts: jax.random.wrap_key_data(parts[0], impl=parts[1]),
             "dict": dict,
+            "exact": lambda _: nnkernels.Exact(),
             "bytes": base64.b64decode,
             "dtype": np.dtype,
             "partial": lambda parts: jax.tree_util.Partial(parts[0], *parts[1], **parts[2]),

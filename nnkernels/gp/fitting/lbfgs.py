@@ -20,6 +20,7 @@ from nnkernels.gp.fitting.exact import ExactObjective
 from nnkernels.gp.fitting.task import FAILURES, Evaluation, Task
 from nnkernels.gp.hyperparameters import as_arguments, plain
 from nnkernels.gp.model import CONVERGED, OUT_OF_STEPS, STUCK, FitResult
+from nnkernels.gp.solvers.automatic import Exact
 from nnkernels.gp.solvers.exact import Cholesky
 from nnkernels.progress import track
 
@@ -32,7 +33,7 @@ NEGLIGIBLE_GAIN = 0.5  # in the objective: a likelihood ratio that no test would
 class Search:
     def __init__(self, gp: Any, task: Task):
         self.task, self.gp = task, as_arguments(gp)
-        exact = isinstance(gp.solver, Cholesky)
+        exact = isinstance(gp.solver, Exact | Cholesky)
         self.objective = ExactObjective(gp, task) if exact else _SolverObjective(self.gp, task)
 
     def score(self, gp: Any) -> float:

@@ -41,6 +41,11 @@ class Solution(eqx.Module):
     support: Inputs
     weights: jax.Array
 
+    @property
+    def method(self) -> str | None:
+        """How A weights = residual was solved, if the solver is exact."""
+        return None
+
     @abc.abstractmethod
     def explained(self, cross: jax.Array) -> tuple[jax.Array, jax.Array]:
         """L and R, with a column for each row of `cross`, such that LᵀR = cross C crossᵀ."""
@@ -80,6 +85,10 @@ class Solver(eqx.Module):
     def anchor(self, problem: Problem) -> Any:
         """What stays put while `fit` varies the hyperparameters, such as inducing points."""
         return None
+
+    def spread(self, kernel: Kernel, rows: int) -> Kernel:
+        """The kernel as predictions compute it, which may be on other machines."""
+        return kernel
 
     def is_slow_for(self, problem: Problem) -> bool:
         """Whether these hyperparameters would cost too much to try at a venture."""

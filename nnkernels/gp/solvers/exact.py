@@ -1,5 +1,7 @@
 """Solves with K + noise by factoring it, singular or not, and adds no jitter."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -17,6 +19,7 @@ from nnkernels.gp.solvers.base import (
 )
 from nnkernels.kernels.tiled import TiledKernel
 from nnkernels.memory import require_memory
+from nnkernels.precision import resolve_dtype
 from nnkernels.spectrum import INDEFINITE, decompose, is_zero, mean_over_copies, rounding_level
 
 PROBES = 2
@@ -28,7 +31,7 @@ TOO_LARGE = (
 
 
 class Cholesky(Solver):
-    """The default: exact to rounding, in n³ / 3 operations and 8 n² bytes."""
+    """Exact to rounding, in n³ / 3 operations and 8 n² bytes."""
 
     def solve(self, problem: Problem, anchor: Any) -> Factored:
         (kernel, x, y, noise), on_host = problem, factor.on_host(problem)
@@ -70,6 +73,10 @@ class Factored(Solution):
     upper: jax.Array
     singular: Any
     erased: Any
+
+    @property
+    def method(self) -> str:
+        return "Cholesky"
 
     @property
     def rounded_away(self) -> Any:
@@ -122,23 +129,28 @@ def _held_out(solution: Factored) -> tuple[jax.Array, jax.Array]:
 
 
 def _is_regular(upper: Any, own: Any, noise: Any, source: np.dtype) -> Any:
+    solve = functools.partial(factor.solve, upper)
+    return is_regular(solve, factor.succeeded(upper), own, noise, source)
+
+
+def is_regular(solve: Callable, factored: Any, own: Any, noise: Any, source: np.dtype) -> Any:
     """Whether A, scaled to a unit diagonal, has its least eigenvalue clear of rounding.
 
     Cholesky often succeeds on a singular matrix, and its pivots need not show it. Two steps of
     inverse iteration do. They are spared if the noise alone is enough.
     """
-    n, own = len(upper), own + noise
-    level = rounding_level(n, 1, n, source, upper.dtype)
+    n, own, dtype = len(own), own + noise, resolve_dtype()
+    level = rounding_level(n, 1, n, source, dtype)
 
     def probed() -> Any:
         scales = abs(own[:, None]) ** 0.5
-        vectors: Any = np.random.default_rng(0).standard_normal((n, PROBES)).astype(upper.dtype)
+        vectors: Any = np.random.default_rng(0).standard_normal((n, PROBES)).astype(dtype)
         for _ in range(2):
             unit = vectors / jnp.linalg.norm(vectors, axis=0)
-            vectors = jnp.multiply(scales, factor.solve(upper, scales * unit))
+            vectors = jnp.multiply(scales, solve(scales * unit))
         return (1 / jnp.linalg.norm(vectors, axis=0) > level).all()
 
-    return branch((noise > 2 * level * own).all(), lambda: factor.succeeded(upper), probed)
+    return branch((noise > 2 * level * own).all(), lambda: factored, probed)
 
 
 class _Repair(NamedTuple):

@@ -1,5 +1,6 @@
 """Exact inference from products with the kernel matrix, which need never be stored."""
 
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -59,27 +60,42 @@ class ConjugateGradients(Solver):
         return inducing.choose(problem.kernel, problem.x, self.rank)
 
     def solve(self, problem: Problem, anchor: Inputs) -> Iterated:
-        system, y, noises = self._system(problem, anchor), problem.residual, problem.noises
+        product = self._product(problem)
+        source = "a matrix in memory" if isinstance(product, _Stored) else "recomputed tiles"
+        return self.iterate(problem, anchor, product, source)
+
+    def iterate(self, problem: Problem, anchor: Inputs, product: Callable, source: str) -> Iterated:
+        """The solution, given the product with the kernel matrix and a word on where that is."""
+        system, y, noises = self._system(problem, anchor, product), problem.residual, problem.noises
         # Copies of a row with no noise must agree, or there is no solution to converge to.
         negligible = noises.min() < system.preconditioner.rest.min() * _least_rest(y.dtype)
         targets = branch(negligible, lambda: mean_over_copies((problem.x, noises), y), lambda: y)
-        return Iterated(problem.x, system.solve(targets), system, self.probes)
+        return Iterated(problem.x, system.solve(targets), system, self.probes, source)
 
     def objective(self, problem: Problem, anchor: Inputs, name: str) -> jax.Array:
         if name != "marginal_likelihood":
             return super().objective(problem, anchor, name)
-        return estimated_evidence(self._system(problem, anchor), problem.residual, self.probes)[0]
+        system = self._system(problem, anchor, self._product(problem))
+        return estimated_evidence(system, problem.residual, self.probes)[0]
 
-    def _system(self, problem: Problem, anchor: Inputs) -> System:
-        (kernel, x, y, _), preconditioner = problem, low_rank_preconditioner(problem, anchor)
+    def _product(self, problem: Problem) -> Callable:
+        kernel, x, y, _ = problem
         stored = len(y) ** 2 * y.dtype.itemsize <= self.stored_bytes
-        product = _Stored(kernel(x).astype(y.dtype)) if stored else _Recomputed(kernel, x)
+        return _Stored(kernel(x).astype(y.dtype)) if stored else Recomputed(kernel, x)
+
+    def _system(self, problem: Problem, anchor: Inputs, product: Callable) -> System:
+        preconditioner = low_rank_preconditioner(problem, anchor)
         return System(product, problem.noises, preconditioner, self.tolerance, self.steps)
 
 
 class Iterated(Solution):
     system: System
     probes: int = eqx.field(static=True)
+    source: str = eqx.field(static=True)
+
+    @property
+    def method(self) -> str:
+        return f"conjugate gradients over {self.source}"
 
     def explained(self, cross: jax.Array) -> tuple[jax.Array, jax.Array]:
         return cross.T, self.system.solve(cross.T.astype(self.weights.dtype))
@@ -133,7 +149,7 @@ class _Stored(eqx.Module):
         return matmul(self.matrix, v)
 
 
-class _Recomputed(eqx.Module):
+class Recomputed(eqx.Module):
     """Products from the blocks of one triangle, each of which is used twice."""
 
     kernel: Kernel

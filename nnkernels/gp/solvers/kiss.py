@@ -80,7 +80,7 @@ class KISS(Solver):
         if root is None:
             toeplitz = grid.toeplitz(problem.kernel)
             system = _system(problem, toeplitz, stencils, pivots)
-            inner = Iterated(problem.x, system.solve(y), system, PROBES)
+            inner = Iterated(problem.x, system.solve(y), system, PROBES, "a grid")
             weights = stencils.scatter(inner.weights)
             return _Large(points, weights, grid, toeplitz(weights), stencils, inner)
         small = _solve_directly(problem.kernel(points), y, problem.noises, grid, stencils, root)

@@ -1,0 +1,44 @@
+"""`nnkernels gram`: a network's kernel matrix, from a file of inputs to a folder of tiles."""
+
+import functools
+import runpy
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+import nnkernels as nk
+
+USUAL_DEPTH = 3
+WITH_DEPTH: dict[str, Callable[[int], nk.Layer]] = {
+    "mlp": nk.architectures.mlp,
+    "cnn": nk.architectures.cnn,
+    "cnn-pooled": functools.partial(nk.architectures.cnn, pooled=True),
+    "resnet": nk.architectures.wide_resnet,
+}
+MYRTLES = {f"myrtle{depth}": depth for depth in nk.architectures.MYRTLE_GROUPS}
+
+
+def network(name: str, depth: int | None) -> nk.Layer:
+    if name.lower() in WITH_DEPTH:
+        return WITH_DEPTH[name.lower()](USUAL_DEPTH if depth is None else depth)
+    file, _, variable = name.rpartition(":")
+    if not file and name.lower() not in MYRTLES:
+        choices = ", ".join([*WITH_DEPTH, *MYRTLES])
+        raise ValueError(f"--net must be one of {choices} or FILE.py:NAME, not {name!r}.")
+    if depth is not None:
+        raise ValueError(f"{name} has a depth of its own. Leave out --depth.")
+    if not file:
+        return nk.architectures.myrtle(MYRTLES[name.lower()])
+    if not isinstance(net := runpy.run_path(file).get(variable), nk.Layer):
+        raise ValueError(f"{file} must set {variable} to a network, such as nk.Sequential(...).")
+    return net
+
+
+def inputs(path: Path) -> np.ndarray:
+    try:
+        return np.lib.format.open_memmap(path, mode="r")  # which never unpickles
+    except (ValueError, EOFError) as error:
+        raise ValueError(
+            f"{path} is not one whole array of numbers from np.save: {error}"
+        ) from None

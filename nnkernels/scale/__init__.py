@@ -1,0 +1,1 @@
+"""Kernel matrices that outgrow a process: tiles on disk, on several devices and on a cluster."""
