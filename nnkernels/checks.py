@@ -25,6 +25,11 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves((trees, _probe())))
 
 
+def on_host(*trees: Any) -> bool:
+    """Whether NumPy and SciPy can take these values without a copy from a device."""
+    return not is_traced(*trees) and jax.default_backend() == "cpu"
+
+
 def error_if[T](value: T, bad: Any, message: str, kind: type[Exception] = ValueError) -> T:
     """Return `value`, or raise if `bad`: now if that is known, else when the code runs."""
     if isinstance(bad, Tracer):

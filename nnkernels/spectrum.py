@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
+lazy import scipy.linalg
 
-from nnkernels.checks import Inputs
+from nnkernels.checks import Inputs, on_host
 from nnkernels.precision import matmul
 
 # f(eigenvalues, parameter), entry by entry.
@@ -71,10 +72,15 @@ class Spectrum(eqx.Module):
         return _trace(fn, self.matrix, self.values, self.vectors, parameter, right)
 
 
-@functools.partial(jax.jit, static_argnames="source")
 def decompose(matrix: jax.Array, source: DTypeLike) -> Spectrum:
     """The spectrum of a matrix whose entries were computed in the type `source`."""
-    values, vectors = jnp.linalg.eigh(matrix)
+    if on_host(matrix):  # SciPy's LAPACK is three times as fast as JAX's
+        return _rounded(matrix, *scipy.linalg.eigh(matrix, driver="evd"), source)
+    return _rounded(matrix, *jnp.linalg.eigh(matrix), source)
+
+
+@functools.partial(jax.jit, static_argnames="source")
+def _rounded(matrix: Any, values: Any, vectors: Any, source: DTypeLike) -> Spectrum:
     level = rounding_level(len(matrix), matrix.diagonal().max(), values[-1], source, matrix.dtype)
     indefinite = values[0] < -jnp.maximum(level, 1e-6 * values[-1])
     level = jnp.maximum(level, -2 * values[0])  # a negative eigenvalue shows the errors' true size

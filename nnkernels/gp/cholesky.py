@@ -11,16 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 
-from nnkernels.checks import is_traced
+from nnkernels.checks import is_traced, on_host
 from nnkernels.precision import matmul, resolve_dtype
 from nnkernels.progress import track
 
 # OpenBLAS can crash when it factors a very large matrix in one call.
 BLOCK, BLOCKS_IN_ONE_CALL = 2048, 5
-
-
-def on_host(*trees: Any) -> bool:
-    return not is_traced(*trees) and jax.default_backend() == "cpu"
 
 
 def cholesky(matrix: Any, shift: Any = 0.0) -> jax.Array:

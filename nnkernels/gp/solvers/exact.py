@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnkernels.checks import Inputs, branch, error_if
+from nnkernels.checks import Inputs, branch, error_if, on_host
 from nnkernels.gp import cholesky as factor
 from nnkernels.gp.solvers.base import (
     Problem,
@@ -34,14 +34,14 @@ class Cholesky(Solver):
     """Exact to rounding, in n³ / 3 operations and 8 n² bytes."""
 
     def solve(self, problem: Problem, anchor: Any) -> Factored:
-        (kernel, x, y, noise), on_host = problem, factor.on_host(problem)
+        (kernel, x, y, noise), concrete = problem, on_host(problem)
         # A sum or a product holds its parts' matrices while it combines them.
-        lean = on_host and isinstance(kernel, TiledKernel)
+        lean = concrete and isinstance(kernel, TiledKernel)
         require_room(problem, 1.1 if lean else 3, "Exact inference on")
-        if on_host and (solution := _in_place(problem)):
+        if concrete and (solution := _in_place(problem)):
             return solution
         gram, regular = kernel(x), False
-        if not on_host:
+        if not concrete:
             fixed, fixed_noise = jax.lax.stop_gradient((gram, noise))
             trial = factor.cholesky(fixed, fixed_noise)
             regular = _is_regular(trial, fixed.diagonal(), fixed_noise, gram.dtype)
@@ -84,7 +84,7 @@ class Factored(Solution):
 
     def explained(self, cross: jax.Array) -> tuple[jax.Array, jax.Array]:
         whitened = jnp.asarray(
-            factor.whiten(self.upper, (np.asarray(cross) if factor.on_host(cross) else cross).T)
+            factor.whiten(self.upper, (np.asarray(cross) if on_host(cross) else cross).T)
         )
         return whitened, whitened
 
