@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 
-from nnkernels.limit.fused.compiler import Kernel
+from nnkernels.limit.fused.compiler import Routine
 from nnkernels.limit.fused.machine import LANES, Code
 from nnkernels.progress import CORES, threaded_map
 
@@ -44,7 +44,7 @@ def _rate(dtype: np.dtype, chains: int) -> float:
         values.set([code.intrinsic("fmuladd", value, half, half) for value in values.get()])
     for value, place in zip(values.get(), places, strict=True):
         code.store(value, place, 4)
-    kernel = Kernel(code.text())
+    kernel = Routine(code.text())
     kernel([np.ones(chains * LANES, dtype)])
     started = time.perf_counter()
     for _ in threaded_map(lambda _: kernel([np.ones(chains * LANES, dtype)]), range(CORES)):

@@ -47,7 +47,10 @@ def overhead(kernel: nk.Kernel, x: np.ndarray) -> Row:
 def worker_row() -> Row:
     kernel, x, times = STORED["flat"][0], inputs(1024, IMAGE), []
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with distributed.LocalCluster(0, **options) as cluster, distributed.Client(cluster) as client:
+    with (
+        distributed.LocalCluster(n_workers=0, **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
         for core in psutil.Process().cpu_affinity()[:2]:
             cluster.scale(count := len(cluster.workers) + 1)
             client.wait_for_workers(count)

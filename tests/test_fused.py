@@ -20,8 +20,8 @@ IMAGES, VECTORS = normal(0, 11, 6, 5, 2), normal(1, 11, 3)
 @pytest.fixture
 def calls(monkeypatch):
     """The programs that have run. A test without any would compare JAX with itself."""
-    seen, call = [], compiler.Kernel.__call__
-    monkeypatch.setattr(compiler.Kernel, "__call__", lambda *a: (seen.append(a[0]), call(*a)))
+    seen, call = [], compiler.Routine.__call__
+    monkeypatch.setattr(compiler.Routine, "__call__", lambda *a: (seen.append(a[0]), call(*a)))
     yield seen
     assert seen
 

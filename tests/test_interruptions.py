@@ -81,7 +81,9 @@ def test_two_writers_at_once(undisturbed):
         return f"open({own!r}, 'w').close(); time.sleep(0.05)\n    {wait}"
 
     both = [writer(meeting("a", "b")), writer(meeting("b", "a"))]
-    counts = [int(process.communicate(timeout=200)[0].split()[0]) for process in both]
+    outputs = [process.communicate(timeout=200) for process in both]
+    assert [process.returncode for process in both] == [0, 0], outputs
+    counts = [int(printed.split()[0]) for printed, _ in outputs]
     assert max(counts) < 21 <= sum(counts)
     assert_array_equal(nk.StoredMatrix("K"), undisturbed)
 
@@ -94,7 +96,10 @@ def test_several_devices(undisturbed):
 
 def test_a_cluster_that_loses_a_worker(undisturbed, tmp_path, monkeypatch):
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with distributed.LocalCluster(2, **options) as cluster, distributed.Client(cluster) as client:
+    with (
+        distributed.LocalCluster(n_workers=2, **options) as cluster,
+        distributed.Client(cluster) as client,
+    ):
         before, compute = client.run(os.getpid), computed._on_tile
         for process in (psutil.Process(), *map(psutil.Process, before.values())):
             listening = (c for c in process.net_connections() if c.status == psutil.CONN_LISTEN)

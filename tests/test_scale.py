@@ -1,6 +1,8 @@
 """Stored matrices, and exact inference from tiles."""
 
 import json
+import shutil
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -76,6 +78,35 @@ def test_added_rows_reuse_the_whole_tiles(out, computed_tiles):
     computed_tiles.clear()
     assert_allclose(nk.gram(KERNEL, X, out=out), KERNEL(X), rtol=1e-13)
     assert len(computed_tiles) == 3
+
+
+def test_a_growth_that_fails_loses_nothing(out, monkeypatch):
+    before = nk.gram(KERNEL, X[:35], out=out, tile=16)[:]
+    files = contents(out)
+    with monkeypatch.context() as patch:
+        patch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=0))
+        with pytest.raises(OSError, match="GB free"):
+            nk.gram(KERNEL, np.r_[X, X], out=out)
+    assert contents(out) == files
+    monkeypatch.setattr(computed, "_on_tile", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        nk.gram(KERNEL, np.r_[X, X], out=out)
+    assert_array_equal(nk.gram(KERNEL, X[:35], out=out), before)
+
+
+def test_an_open_matrix_notices_its_replacement(out):
+    old = nk.gram(KERNEL, X, out=out)
+    shutil.rmtree(out)
+    nk.gram(3 * KERNEL, X, out=out)
+    with pytest.raises(ValueError, match="replaced"):
+        old[:]
+
+
+def test_a_network_behind_a_deep_kernel(out):
+    module, images = nk.MLP([2]), normal(0, 9, 2, 2, 1)
+    base = nk.NNGP(nk.Sequential(nk.Dense(), nk.Relu()))
+    kernel = nk.DeepKernel(module, module.init(jax.random.key(0), images), base)
+    assert_allclose(nk.gram(kernel, images, out=out), kernel(images))
 
 
 def test_the_same_inputs_and_precision_in_other_words(out, computed_tiles):
@@ -168,10 +199,11 @@ def test_one_triangle_serves_all_of_the_posterior(out, monkeypatch):
         assert_allclose(ours, theirs, atol=1e-10)
 
 
-def test_repeated_rows_without_noise(out):
+def test_repeated_rows_without_noise(out, computed_tiles):
     x, y = np.r_[X, X[:2]], np.r_[Y, Y[:2]]
     posterior = nk.GP(KERNEL, 0, solver=nk.Exact(store=out)).condition(x, y)
     assert_allclose(posterior.mean(X), Y, atol=1e-5)
+    assert len(computed_tiles) == 1
 
 
 def test_the_residual_shows_a_loose_solve():

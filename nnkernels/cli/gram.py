@@ -2,12 +2,14 @@
 
 import functools
 import runpy
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
 import nnkernels as nk
+from nnkernels.checks import as_count
 
 USUAL_DEPTH = 3
 WITH_DEPTH: dict[str, Callable[[int], nk.Layer]] = {
@@ -21,7 +23,9 @@ MYRTLES = {f"myrtle{depth}": depth for depth in nk.architectures.MYRTLE_GROUPS}
 
 def network(name: str, depth: int | None) -> nk.Layer:
     if name.lower() in WITH_DEPTH:
-        return WITH_DEPTH[name.lower()](USUAL_DEPTH if depth is None else depth)
+        return WITH_DEPTH[name.lower()](
+            USUAL_DEPTH if depth is None else as_count(depth, "--depth")
+        )
     file, _, variable = name.rpartition(":")
     if not file and name.lower() not in MYRTLES:
         choices = ", ".join([*WITH_DEPTH, *MYRTLES])
@@ -30,6 +34,7 @@ def network(name: str, depth: int | None) -> nk.Layer:
         raise ValueError(f"{name} has a depth of its own. Leave out --depth.")
     if not file:
         return nk.architectures.myrtle(MYRTLES[name.lower()])
+    sys.path.insert(0, str(Path(file).parent))  # as if Python ran the file
     if not isinstance(net := runpy.run_path(file).get(variable), nk.Layer):
         raise ValueError(f"{file} must set {variable} to a network, such as nk.Sequential(...).")
     return net
@@ -37,7 +42,8 @@ def network(name: str, depth: int | None) -> nk.Layer:
 
 def inputs(path: Path) -> np.ndarray:
     try:
-        return np.lib.format.open_memmap(path, mode="r")  # which never unpickles
+        values = np.lib.format.open_memmap(path, mode="r")  # which never unpickles
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
     except (ValueError, EOFError) as error:
         raise ValueError(
             f"{path} is not one whole array of numbers from np.save: {error}"

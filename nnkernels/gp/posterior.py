@@ -1,7 +1,6 @@
 """A Gaussian process given its training data."""
 
 import functools
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -29,11 +28,10 @@ from nnkernels.gp.prediction import (
     nonnegative,
     trusted,
 )
-from nnkernels.gp.solvers.base import Problem, Solution
+from nnkernels.gp.solvers.base import Folder, Problem, Solution
 from nnkernels.kernels.base import Kernel
 from nnkernels.memory import require_memory
 from nnkernels.precision import matmul
-lazy from nnkernels.scale.writing import gram
 
 
 class Report(NamedTuple):
@@ -75,17 +73,15 @@ class Posterior(eqx.Module):
 
         return self._prediction(*in_blocks(at, self._checked(x_test), self.solution.support))
 
-    def mean(self, x_test: Inputs, *, store: str | Path | None = None) -> jax.Array:
+    def mean(self, x_test: Inputs, *, store: Folder = None) -> jax.Array:
         """The mean alone, which costs n operations a test input where the variance costs n².
 
         `store` is a folder that keeps the kernel between the test and the training inputs.
         """
         x_test, support = self._checked(x_test), self.solution.support
-        if store is None:
+        if (cross := self.prior.solver.in_tiles(self.kernel, x_test, support, store)) is None:
             mean = in_blocks(self._mean, x_test, support)
         else:
-            client = getattr(self.prior.solver, "client", None)
-            cross = gram(self.kernel, x_test, support, out=store, client=client)
             mean = require_finite(
                 self._with_prior(x_test, jnp.asarray(cross @ self.solution.weights))
             )

@@ -19,13 +19,14 @@ from nnkernels.checks import (
     take_rows,
 )
 from nnkernels.kernels.base import Kernel, as_kernel
-from nnkernels.kernels.tiled import TiledKernel
+from nnkernels.kernels.network import NetworkKernel
 from nnkernels.scale.tiled import Place, Task, TiledMatrix
 from nnkernels.scale.workers import workers_of
 
 SHORTEST_SIDE, LONGEST_SIDE = 128, 2048
 TILE_ENTRIES = 2**30  # pairs of positions: under a minute's work for two cores
-LEAST_TILES = 4  # along the longer side, so that several workers have some
+# Along the longer side: several workers must have some, and a list of all must fit in memory.
+LEAST_TILES, MOST_TILES = 4, 4096
 CORNER = 8
 
 
@@ -38,18 +39,22 @@ class ComputedMatrix(TiledMatrix):
         self.symmetric = x2 is None
         self.shape = count_rows(self.x1), count_rows(self.x1 if self.symmetric else self.x2)
         self.side = self._usual_side() if side is None else as_count(side, "tile")
+        if self.side > LONGEST_SIDE:
+            raise ValueError(f"tile can be at most {LONGEST_SIDE:,}, not {side:,}.")
+        if max(self.shape) > MOST_TILES * self.side:
+            raise ValueError(
+                f"{max(self.shape):,} rows are more than the {MOST_TILES:,} tiles of {self.side:,} "
+                "that a matrix can have along a side."
+            )
 
     @property
     def dtype(self) -> np.dtype:  # type: ignore[override]
-        return self._first.dtype
+        return self.corner.dtype
 
     @functools.cached_property
-    def _first(self) -> np.ndarray:
-        return self.corner(CORNER, CORNER)
-
-    def corner(self, rows: int, columns: int) -> np.ndarray:
+    def corner(self) -> np.ndarray:
         """The first entries, computed here."""
-        sets = take_rows(self.x1, slice(rows)), take_rows(self.x2, slice(columns))
+        sets = take_rows((self.x1, self.x2), slice(CORNER))
         return np.asarray(self.kernel(*sets))
 
     def map(self, task: Task, places: Iterable[Place]) -> Iterator[tuple[Place, Any]]:
@@ -71,14 +76,18 @@ class ComputedMatrix(TiledMatrix):
         return self.workers.share(self.kernel), rows, rows if self.symmetric else blocks(self.x2)
 
     def _usual_side(self) -> int:
-        """A power of two, by the cost of a network's entry."""
-        parts = jax.tree.leaves(self.kernel, is_leaf=lambda node: hasattr(node, "net"))
-        networks = (part for part in parts if isinstance(part, TiledKernel))
-        entries = max(
-            (net.job(take_rows(self.x1, slice(1))).held_entries for net in networks), default=1
+        """A power of two, by the cost of the networks that see the inputs themselves."""
+
+        def is_leaf(node: Any) -> bool:
+            return isinstance(node, NetworkKernel) or hasattr(node, "module")
+
+        parts, row = jax.tree.leaves(self.kernel, is_leaf), take_rows(self.x1, slice(1))
+        costs = (part.job(row).held_entries for part in parts if isinstance(part, NetworkKernel))
+        side = min(
+            math.isqrt(TILE_ENTRIES // max(costs, default=1)), max(self.shape) // LEAST_TILES
         )
-        side = min(math.isqrt(TILE_ENTRIES // entries), max(self.shape) // LEAST_TILES)
-        return 2 ** (min(max(side, SHORTEST_SIDE), LONGEST_SIDE).bit_length() - 1)
+        side = max(side, SHORTEST_SIDE, 2 * max(self.shape) // MOST_TILES)
+        return 2 ** (min(side, LONGEST_SIDE).bit_length() - 1)
 
 
 def _on_tile(fn: Callable, kernel: Kernel, rows: Inputs, columns: Inputs | None) -> Any:

@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import uuid
 from typing import Any
 
 import jax
@@ -10,7 +11,7 @@ import numpy as np
 
 from nnkernels.checks import Inputs, row_blocks, take_rows
 from nnkernels.kernels.network import NetworkKernel
-from nnkernels.scale.computed import CORNER, ComputedMatrix
+from nnkernels.scale.computed import ComputedMatrix
 from nnkernels.storage.description import Writer
 
 FORMAT, VERSION = "nnkernels kernel matrix", 1
@@ -28,25 +29,39 @@ def record_of(matrix: ComputedMatrix) -> Record:
         "precision": matrix.dtype.name,
         "symmetric": matrix.symmetric,
         "inputs": [{"rows": n, "sha256": digest(x)} for n, x in _sets(matrix)],
-        "corner": matrix.corner(CORNER, CORNER).tolist(),
+        "earlier_inputs": [],
+        "id": uuid.uuid4().hex,
+        "corner": matrix.corner.tolist(),
     }
 
 
-def conflict(stored: Record, matrix: ComputedMatrix) -> str | None:
+def has_held(stored: Record, record: Record) -> bool:
+    """Whether the matrix has these inputs, or had them before rows were added."""
+    return record["inputs"] in (stored["inputs"], *stored["earlier_inputs"])
+
+
+def grown(stored: Record, record: Record) -> Record:
+    earlier = [*stored["earlier_inputs"], stored["inputs"]]
+    return record | {"id": stored["id"], "earlier_inputs": earlier}
+
+
+def conflict(stored: Record, record: Record, matrix: ComputedMatrix) -> str | None:
     """Why the stored tiles are not part of this matrix, if they are not."""
     if stored["symmetric"] != matrix.symmetric:
         return "one set with itself" if stored["symmetric"] else "two sets of inputs"
     if stored["precision"] != matrix.dtype.name:
         return f"{stored['precision']} and not {matrix.dtype.name}"
-    if stored["kernel"] != describe(matrix.kernel):
+    if stored["kernel"] != record["kernel"]:
         return "another kernel, or other hyperparameters"
-    for old, (n, x) in zip(stored["inputs"], _sets(matrix), strict=True):
+    sets = zip(stored["inputs"], _sets(matrix), strict=True)
+    for old, (n, x) in () if has_held(stored, record) else sets:
         if old["rows"] > n:
             return f"{old['rows']:,} rows, where this run has only {n:,}"
         if old["sha256"] != digest(take_rows(x, slice(old["rows"]))):
             return f"other inputs, or the same in another order, in the first {old['rows']:,} rows"
-    corner = np.array(stored["corner"])
-    gap = np.abs(matrix.corner(*corner.shape) - corner).max()
+    rows, columns = np.minimum(np.shape(stored["corner"]), np.shape(record["corner"]))
+    corner, new = (np.array(own["corner"])[:rows, :columns] for own in (stored, record))
+    gap = np.abs(new - corner).max()
     if gap > AGREEMENT[stored["precision"]] * np.abs(corner).max():
         return "a kernel with the same description but other values, so its code has changed"
     return None

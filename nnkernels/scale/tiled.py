@@ -48,7 +48,10 @@ class TiledMatrix(abc.ABC):
 
     def __getitem__(self, key: Any) -> np.ndarray:
         """A block, by whole numbers or by slices without a step."""
-        keys = (key, slice(None)) if not isinstance(key, tuple) else key
+        keys = key if isinstance(key, tuple) else (key,)
+        if len(keys) > 2:
+            raise IndexError(f"A matrix takes two indices, not {len(keys)}.")
+        keys = (*keys, slice(None), slice(None))[:2]
         rows, columns = (_as_range(*both) for both in zip(keys, self.shape, strict=True))
         require_memory(
             len(rows) * len(columns) * self.dtype.itemsize,

@@ -83,6 +83,8 @@ def workers_of(client: Any) -> Devices | Cluster:
         return Cluster(_connected(client))
     if not hasattr(client, "nthreads"):
         raise TypeError(f"client must be a Dask Client or its scheduler's address, not {client!r}.")
+    if client.status != "running":
+        raise ConnectionError("The Dask client is closed. A posterior predicts through it too.")
     return Cluster(client)
 
 

@@ -10,16 +10,15 @@ import numpy as np
 import zarr
 from zarr.codecs import BytesCodec, Crc32cCodec
 
-from nnkernels.checks import Inputs
+from nnkernels.checks import Inputs, is_traced
 from nnkernels.kernels.base import Kernel
 from nnkernels.progress import threaded_map, track
 from nnkernels.scale.computed import ComputedMatrix
-from nnkernels.scale.record import conflict, record_of
+from nnkernels.scale.record import Record, conflict, grown, has_held, record_of
 from nnkernels.scale.stored import RESUME, StoredMatrix, TileFiles
-from nnkernels.scale.tiled import Place
+from nnkernels.scale.tiled import Place, TiledMatrix
 
 LOCK = "nnkernels.lock"
-LONGEST_SIDE = 16_384
 
 
 def gram(
@@ -40,35 +39,36 @@ def gram(
         client: a Dask client, or its scheduler's address. By default this machine's devices work.
         tile: the rows along a tile's side, in a new folder. By default it suits the kernel's cost.
     """
+    if is_traced(kernel, x1, x2):
+        raise ValueError("A matrix cannot be stored under jit, grad or vmap.")
     matrix = ComputedMatrix(kernel, x1, x2, client, tile)
-    if matrix.side > LONGEST_SIDE:
-        raise ValueError(f"tile can be at most {LONGEST_SIDE:,}, not {tile:,}.")
-    files = _opened(Path(out), matrix)
+    files = _opened(Path(out).expanduser(), matrix)
     matrix.side, places = files.side, files.places
     intact = threaded_map(lambda place: files.read(place) is not None, places)
     checked = zip(places, track(intact, len(places), "Checking tiles"), strict=True)
     wanted = [place for place, done in checked if not done]
-    _require_disk(files, wanted)
     random.Random().shuffle(wanted)  # so that two writers seldom choose the same tile
     still_wanted = (place for place in wanted if files.read(place) is None)
     computed = matrix.map(lambda _: np.asarray, still_wanted)
     for place, values in track(computed, len(wanted), "Storing tiles"):
         try:
-            files.array.blocks[place] = values
+            files.write(place, values)
         except OSError as error:
             message = f"Cannot write to {out}: {error.strerror}. Finished tiles are kept. {RESUME}"
             raise OSError(error.errno, message) from error
-    return StoredMatrix(out)
+    return StoredMatrix(out, matrix.shape)
 
 
 def _opened(path: Path, matrix: ComputedMatrix) -> TileFiles:
     """The folder, made or enlarged for this matrix."""
     record = record_of(matrix)
-    if not _is_vacant(path):
-        TileFiles(path)  # refuses what is not ours, before the lock would be put in it
+    # A refusal must leave nothing behind, and a finished matrix may be read-only: so no lock yet.
+    if not _is_vacant(path) and has_held((files := _checked(path, record, matrix)).record, record):
+        return files
     path.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(path / LOCK):
         if _is_vacant(path):
+            _require_disk(path, matrix, matrix.places)
             zarr.create_array(
                 path,
                 shape=matrix.shape,
@@ -80,17 +80,22 @@ def _opened(path: Path, matrix: ComputedMatrix) -> TileFiles:
                 attributes=record,
                 zarr_format=3,
             )
-        files = TileFiles(path, writable=True)
-        if reason := conflict(files.record, matrix):
-            raise FileExistsError(
-                f"{path} holds the matrix of {reason}. Choose another folder, or delete this one."
-            )
-        # No new tile is written until both are done, so a crash between them does no harm.
-        if files.shape != matrix.shape:
+        files = _checked(path, record, matrix)
+        if not has_held(files.record, record):
+            # No new tile is written until both are done, so a crash between them does no harm.
             files.array.resize(matrix.shape)
-        if files.record["inputs"] != record["inputs"]:
-            files.array.update_attributes(record)
-        return TileFiles(path, writable=True)
+            files.array.update_attributes(grown(files.record, record))
+        return TileFiles(path, matrix.shape, "r+")
+
+
+def _checked(path: Path, record: Record, matrix: ComputedMatrix) -> TileFiles:
+    files = TileFiles(path, matrix.shape, "r+")
+    if reason := conflict(files.record, record, matrix):
+        raise FileExistsError(
+            f"{path} holds the matrix of {reason}. Choose another folder, or delete this one."
+        )
+    _require_disk(path, files, [place for place in files.places if not files.has_file(place)])
+    return files
 
 
 def _is_vacant(path: Path) -> bool:
@@ -100,11 +105,9 @@ def _is_vacant(path: Path) -> bool:
     return all(own.name == LOCK or own.match("zarr.*.partial") for own in path.iterdir())
 
 
-def _require_disk(files: TileFiles, wanted: list[Place]) -> None:
-    new = sum(not files.has_file(place) for place in wanted)
-    needed, free = new * files.side**2 * files.dtype.itemsize, shutil.disk_usage(files.path).free
+def _require_disk(path: Path, matrix: TiledMatrix, new: list[Place]) -> None:
+    needed, free = len(new) * matrix.side**2 * matrix.dtype.itemsize, shutil.disk_usage(path).free
     if needed > free:
         raise OSError(
-            f"{files.path} needs {needed / 1e9:,.3g} GB more, but its disk has "
-            f"{free / 1e9:,.3g} GB free. Finished tiles are kept."
+            f"{path} needs {needed / 1e9:,.2f} GB more, but its disk has {free / 1e9:,.2f} GB free."
         )

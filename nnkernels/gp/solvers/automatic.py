@@ -11,8 +11,15 @@ import numpy as np
 from nnkernels.checks import Inputs, as_constant, is_traced
 from nnkernels.gp import cholesky as factor
 from nnkernels.gp.prediction import in_blocks
-from nnkernels.gp.solvers.base import Problem, Solution, Solver, from_precision, gaussian_evidence
-from nnkernels.gp.solvers.exact import TOO_LARGE, Cholesky, is_regular
+from nnkernels.gp.solvers.base import (
+    Folder,
+    Problem,
+    Solution,
+    Solver,
+    from_precision,
+    gaussian_evidence,
+)
+from nnkernels.gp.solvers.exact import TOO_LARGE, Cholesky, is_regular, repaired
 from nnkernels.gp.solvers.iterative import ConjugateGradients, Recomputed
 from nnkernels.kernels.base import Kernel
 from nnkernels.memory import free_bytes, free_host_bytes
@@ -36,7 +43,7 @@ class Exact(Solver):
         memory: the bytes that it may use. By default, 90% of what is free.
     """
 
-    store: str | Path | None = eqx.field(static=True, default=None, kw_only=True)
+    store: Folder = eqx.field(static=True, default=None, kw_only=True)
     client: Any = eqx.field(static=True, default=None, kw_only=True)
     memory: float | None = eqx.field(static=True, default=None, kw_only=True)
 
@@ -57,23 +64,29 @@ class Exact(Solver):
             return Cholesky().solve(problem, anchor)
         panel = min(n, factor.BLOCK)
         needed = (n * (n + panel) / 2 + SPARE_PANELS * n * panel) * y.dtype.itemsize
-        fits = needed <= (self.memory or USABLE_SHARE * free_host_bytes())
+        room = self.memory or USABLE_SHARE * free_host_bytes()
+        fits = needed <= room
         if not fits and unaided and n > LARGEST_UNAIDED:
             raise MemoryError(
                 f"Exact inference on {n:,} rows needs {needed / 1e9:,.1f} GB, or else days of "
-                f"iterations. {TOO_LARGE} nk.Exact(store=..., client=...) takes any size."
+                f"iterations. {TOO_LARGE} nk.Exact(store=..., client=...) takes more."
             )
-        matrix: TiledMatrix = (
-            ComputedMatrix(kernel, x, None, self.client)
-            if self.store is None
-            else gram(kernel, x, out=self.store, client=self.client)
-        )
+        matrix = self._matrix(kernel, x, None, self.store)
         if fits:
-            return _by_panels(problem, matrix) or Cholesky().solve(problem, anchor)
+            return _by_panels(problem, matrix) or _singular(problem, matrix, room)
         solver, source = ConjugateGradients(), "recomputed" if self.store is None else "stored"
         product = _TileProduct(matrix, Recomputed(kernel, x))
         problem = problem._replace(kernel=self.spread(kernel, n))
         return solver.iterate(problem, solver.anchor(problem), product, f"{source} tiles")
+
+    def in_tiles(self, kernel: Kernel, x1: Inputs, x2: Inputs, store: Folder) -> TiledMatrix | None:
+        is_local = store is None and (self.client is None or is_traced(kernel, x1, x2))
+        return None if is_local else self._matrix(kernel, x1, x2, store)
+
+    def _matrix(self, kernel: Kernel, x1: Inputs, x2: Inputs | None, store: Folder) -> TiledMatrix:
+        if store is None:
+            return ComputedMatrix(kernel, x1, x2, self.client)
+        return gram(kernel, x1, x2, out=store, client=self.client)
 
     def _suits_a_square(self, n: int, itemsize: int) -> bool:
         room = n * n * itemsize * 3
@@ -137,3 +150,12 @@ def _by_panels(problem: Problem, matrix: TiledMatrix) -> Panelled | None:
     if factor.factor_panels(panels) and is_regular(solve, True, own, noises, matrix.dtype):
         return Panelled(problem.x, jnp.asarray(solve(y)), panels)
     return None
+
+
+def _singular(problem: Problem, matrix: TiledMatrix, room: float) -> Solution:
+    if (needed := 6 * len(matrix) ** 2 * problem.residual.dtype.itemsize) > room:
+        raise MemoryError(
+            f"The kernel matrix is singular, and such a solve needs {needed / 1e9:,.1f} GB. Raise "
+            "noise_var, or drop repeated rows."
+        )
+    return repaired(problem, jnp.asarray(matrix[:]))

@@ -3,6 +3,7 @@
 import abc
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
@@ -16,6 +17,8 @@ from nnkernels.precision import matmul
 OBJECTIVES = ("marginal_likelihood", "leave_one_out")
 KEPT_BYTES = 2**31  # kernel values up to this size are stored, not computed again
 LOG_2PI = math.log(2 * math.pi)
+
+type Folder = str | Path | None
 
 
 class Problem(NamedTuple):
@@ -89,6 +92,11 @@ class Solver(eqx.Module):
     def spread(self, kernel: Kernel, rows: int) -> Kernel:
         """The kernel as predictions compute it, which may be on other machines."""
         return kernel
+
+    def in_tiles(self, kernel: Kernel, x1: Inputs, x2: Inputs, store: Folder) -> Any:
+        """The matrix for a posterior's mean if it is stored or on a cluster, and otherwise None."""
+        if store is not None:
+            raise ValueError(f"store needs the solver nk.Exact, not {type(self).__name__}.")
 
     def is_slow_for(self, problem: Problem) -> bool:
         """Whether these hyperparameters would cost too much to try at a venture."""

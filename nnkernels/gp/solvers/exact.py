@@ -47,19 +47,25 @@ class Cholesky(Solver):
             regular = _is_regular(trial, fixed.diagonal(), fixed_noise, gram.dtype)
             if not problem.traced and regular:
                 return Factored(x, jnp.asarray(factor.solve(trial, y)), trial, False, False)
-        require_memory(
-            5 * gram.size * y.dtype.itemsize,
-            "Under jit or grad, or with a singular kernel matrix, this solve",
-            "Use fewer rows, or call it plainly with a larger noise_var.",
-        )
-        repair = branch(
-            regular,
-            lambda: _Repair(gram.astype(y.dtype), y),
-            lambda: _repair(gram, problem.noises, x, y),
-        )
-        upper = factor.cholesky(error_if(repair.gram, repair.indefinite, INDEFINITE), noise)
-        weights = jnp.asarray(factor.solve(upper, repair.targets))
-        return Factored(x, weights, upper, repair.singular, repair.rounded_away)
+        return repaired(problem, gram, regular)
+
+
+def repaired(problem: Problem, gram: jax.Array, regular: Any = False) -> Factored:
+    """The solution from a kernel matrix that may be singular."""
+    _, x, y, noise = problem
+    require_memory(
+        5 * gram.size * y.dtype.itemsize,
+        "Under jit or grad, or with a singular kernel matrix, this solve",
+        "Use fewer rows, or call it plainly with a larger noise_var.",
+    )
+    repair = branch(
+        regular,
+        lambda: _Repair(gram.astype(y.dtype), y),
+        lambda: _repair(gram, problem.noises, x, y),
+    )
+    upper = factor.cholesky(error_if(repair.gram, repair.indefinite, INDEFINITE), noise)
+    weights = jnp.asarray(factor.solve(upper, repair.targets))
+    return Factored(x, weights, upper, repair.singular, repair.rounded_away)
 
 
 class Factored(Solution):

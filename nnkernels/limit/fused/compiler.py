@@ -18,7 +18,7 @@ from nnkernels.atomic import replacing
 _compiling = threading.Lock()  # LLVM's context is not safe between threads
 
 
-class Kernel:
+class Routine:
     """A `Code`'s text, compiled when it is first called. It runs without Python's lock."""
 
     def __init__(self, text: str):

@@ -16,7 +16,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from nnkernels.checks import Inputs, count_rows, take_rows
 from nnkernels.limit.covariances import InputTile
 from nnkernels.limit.executor import SCALAR
-from nnkernels.limit.fused.compiler import Kernel
+from nnkernels.limit.fused.compiler import Routine
 from nnkernels.limit.fused.machine import SIDE, Unfusable
 from nnkernels.limit.fused.packing import packed
 from nnkernels.limit.fused.program import Program
@@ -38,7 +38,7 @@ class Runner:
     """Calls a program on NumPy arrays. Each thread keeps its own scratch memory."""
 
     def __init__(self, program: Program, names: tuple[str, ...], wanted: tuple[str, ...]):
-        self.kernel, self.dtype = Kernel(program.text), program.dtype
+        self.routine, self.dtype = Routine(program.text), program.dtype
         self.scratch_size, self.own = program.scratch_size, threading.local()
         self.entries = sum(segment.entries for segment in program.segments) or 1
         self.prepared_entries = sum(program.sets[0].lengths.values()) or 1
@@ -73,7 +73,7 @@ class Runner:
             if not hasattr(self.own, "scratch"):
                 self.own.scratch = aligned_empty((self.scratch_size,), self.dtype)
             arrays = *hyperparameters, *first, *second, product, *results, self.own.scratch
-            self.kernel(arrays, *spans[0], *spans[1], len(second[0]), same)
+            self.routine(arrays, *spans[0], *spans[1], len(second[0]), same)
 
         tasks = TASKS_PER_THREAD * workers if workers > 1 else 1
         parts = _spans(rows, tasks), _spans(columns, math.ceil(tasks / rows))
