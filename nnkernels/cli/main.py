@@ -7,8 +7,9 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 import nnkernels as nk
-lazy from nnkernels.cli import demo
-lazy from nnkernels.cli.gram import inputs, network
+from nnkernels.data.own import Reading
+lazy from nnkernels.cli import demo, own_data
+lazy from nnkernels.cli.arguments import inputs, network, tunable_kernel
 
 app = App(name="nnkernels", help="A laboratory for infinitely wide neural networks.")
 
@@ -17,25 +18,81 @@ type Method = Literal["NNGP", "NTK", "GP", "ensemble", "deep-kernel", "neural-pr
 USUAL: tuple[Method, ...] = ("NNGP", "NTK", "GP", "ensemble", "retrieval")
 
 
+ReadingOptions = Annotated[Reading, Parameter(name="*", consume_multiple=True, negative=())]
+AS_FOUND = Reading()
+
+
 @app.command
-def compare(
+def predict(
+    train: Path,
+    test: Path,
+    /,
     *,
-    out: Path = Path("nnkernels-compare"),
-    quick: bool = False,
-    methods: Annotated[tuple[Method, ...], Parameter(consume_multiple=True, negative=())] = USUAL,
+    target: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    out: Path,
+    kernel: Literal["nngp", "ntk", "rbf", "matern"] = "nngp",
+    net: str = "mlp",
+    depth: int | None = None,
+    exact: bool = False,
+    how: ReadingOptions = AS_FOUND,
 ) -> None:
-    """Set infinite networks beside finite ones and other methods, on handwritten digits.
+    """Tune an infinite network on one file, and predict the rows of another.
 
     Parameters
     ----------
+    train
+        A table (.csv, .tsv, .parquet, .xlsx) or arrays (.npy, .npz) with the target.
+    test
+        The rows to predict. A table's columns are matched by name.
+    target
+        The column to predict. For .npz it is an array's name, and for .npy a column's number.
     out
-        The folder for summary.json, width-limit.png and methods.png.
+        The CSV file to write, with a row for each test row.
+    kernel
+        One of the network's two kernels, or a classical one.
+    net
+        The network, as in `gram`.
+    depth
+        Its depth, as in `gram`.
+    exact
+        Solve exactly above 10,000 rows too, which takes longer.
+    """
+    own_data.predict(train, test, target, out, how, tunable_kernel(kernel, net, depth), exact)
+
+
+@app.command
+def compare(
+    data: str | None = None,
+    /,
+    *,
+    target: Annotated[str | None, Parameter(allow_leading_hyphen=True)] = None,
+    out: Path = Path("nnkernels-compare"),
+    quick: bool = False,
+    methods: Annotated[tuple[Method, ...], Parameter(consume_multiple=True, negative=())] = USUAL,
+    how: ReadingOptions = AS_FOUND,
+) -> None:
+    """Set infinite networks beside finite ones and other methods.
+
+    Parameters
+    ----------
+    data
+        A file as in `predict`, or a built-in set such as concrete. Without it, a demonstration
+        runs on handwritten digits.
+    target
+        The file's column to predict.
+    out
+        The folder for summary.json and the figures.
     quick
-        Use less data and narrower networks.
+        Use two folds in place of five or, in the demonstration, less data and narrower networks.
     methods
         Those to compare.
     """
-    demo.run(out, quick, methods)
+    if data is not None:
+        own_data.compare(data, target, out, how, methods, 2 if quick else 5)
+    elif target is not None or how != AS_FOUND:
+        raise ValueError("Name the file to read, as in: nnkernels compare FILE --target COLUMN")
+    else:
+        demo.run(out, quick, methods)
 
 
 @app.command
@@ -82,4 +139,4 @@ def main() -> None:
     try:
         app()
     except (OSError, MemoryError, ValueError, ArithmeticError, ModuleNotFoundError) as error:
-        sys.exit(f"nnkernels: {error}")
+        sys.exit(f"nnkernels: {' '.join(str(error).splitlines())}")

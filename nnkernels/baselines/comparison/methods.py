@@ -4,6 +4,7 @@ Each takes standardised `x`, `y`, `x_test` and a `seed`. If y holds integer labe
 probabilities, and otherwise a mean and a variance. Only the training rows tune anything.
 """
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -28,6 +29,7 @@ from nnkernels.baselines.rows import HELD_OUT, hold_out
 from nnkernels.finite.training import train_ensemble
 from nnkernels.gp.classification import Classifier
 from nnkernels.gp.process import GP
+from nnkernels.gp.solvers.automatic import Exact
 from nnkernels.gp.solvers.sparse import SVI, VFE
 from nnkernels.kernels.base import Kernel
 from nnkernels.kernels.deep import DeepKernel
@@ -45,10 +47,17 @@ LEAST_VAR = 1e-12
 
 def gp(x: Any, y: Any, x_test: Any, seed: int, *, kernel: Kernel = MATERN) -> Any:
     """Tuned on the marginal likelihood. Labels are regressed on, and calibrated by leaving out."""
+    return gp_predictions(tuned_posterior(x, y, seed, kernel), y, x_test)
+
+
+def tuned_posterior(x: Any, y: Any, seed: int, kernel: Kernel, exact: bool = False) -> Any:
     targets, fitted = _targets(y), np.random.default_rng(seed).permutation(len(y))[:FITTED_ROWS]
     per_feature = x.ndim == 2 and 1 < x.shape[1] <= MOST_SCALES
     model = GP(kernel, 0.1).fit(x[fitted], targets[fitted], per_feature=per_feature, seed=seed)
-    posterior = _conditioned(model, x, targets)
+    return _conditioned(model, x, targets, exact)
+
+
+def gp_predictions(posterior: Any, y: Any, x_test: Any) -> Any:
     if has_labels(y):
         return _calibrated(y, posterior.leave_one_out().mean, posterior.mean(x_test))
     return tuple(posterior.predict(x_test, noise=True))
@@ -176,9 +185,9 @@ def _targets(y: np.ndarray) -> np.ndarray:
     return np.eye(classes := y.max() + 1)[y] - 1 / classes if has_labels(y) else y
 
 
-def _conditioned(model: GP, x: Any, y: Any) -> Any:
-    solver = None if len(y) <= EXACT_ROWS else VFE(INDUCING)
-    return GP(model.kernel, model.noise_var, solver=solver).condition(x, y)
+def _conditioned(model: GP, x: Any, y: Any, exact: bool = False) -> Any:
+    solver = Exact() if exact or len(y) <= EXACT_ROWS else VFE(INDUCING)
+    return dataclasses.replace(model, solver=solver).condition(x, y)
 
 
 def _calibrated(labels: np.ndarray, held: Any, wanted: Any) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""`nnkernels gram`: a network's kernel matrix, from a file of inputs to a folder of tiles."""
+"""The networks, kernels and arrays that a command line names."""
 
 import functools
 import runpy
@@ -12,7 +12,7 @@ import nnkernels as nk
 from nnkernels.checks import as_count
 
 USUAL_DEPTH = 3
-WITH_DEPTH: dict[str, Callable[[int], nk.Layer]] = {
+WITH_DEPTH: dict[str, Callable[..., nk.Layer]] = {
     "mlp": nk.architectures.mlp,
     "cnn": nk.architectures.cnn,
     "cnn-pooled": functools.partial(nk.architectures.cnn, pooled=True),
@@ -21,11 +21,10 @@ WITH_DEPTH: dict[str, Callable[[int], nk.Layer]] = {
 MYRTLES = {f"myrtle{depth}": depth for depth in nk.architectures.MYRTLE_GROUPS}
 
 
-def network(name: str, depth: int | None) -> nk.Layer:
+def network(name: str, depth: int | None, b_std: float | None = None) -> nk.Layer:
     if name.lower() in WITH_DEPTH:
-        return WITH_DEPTH[name.lower()](
-            USUAL_DEPTH if depth is None else as_count(depth, "--depth")
-        )
+        depth = USUAL_DEPTH if depth is None else as_count(depth, "--depth")
+        return WITH_DEPTH[name.lower()](depth, b_std=b_std)
     file, _, variable = name.rpartition(":")
     if not file and name.lower() not in MYRTLES:
         choices = ", ".join([*WITH_DEPTH, *MYRTLES])
@@ -33,11 +32,20 @@ def network(name: str, depth: int | None) -> nk.Layer:
     if depth is not None:
         raise ValueError(f"{name} has a depth of its own. Leave out --depth.")
     if not file:
-        return nk.architectures.myrtle(MYRTLES[name.lower()])
+        return nk.architectures.myrtle(MYRTLES[name.lower()], b_std=b_std)
     sys.path.insert(0, str(Path(file).parent))  # as if Python ran the file
     if not isinstance(net := runpy.run_path(file).get(variable), nk.Layer):
         raise ValueError(f"{file} must set {variable} to a network, such as nk.Sequential(...).")
     return net
+
+
+def tunable_kernel(name: str, net: str, depth: int | None) -> nk.Kernel:
+    """A ready network gets biases, since a fit cannot scale what is absent."""
+    if name in ("nngp", "ntk"):
+        return {"nngp": nk.NNGP, "ntk": nk.NTK}[name](network(net, depth, b_std=0.5))
+    if net != "mlp" or depth is not None:
+        raise ValueError(f"--net and --depth are for the kernels nngp and ntk, not for {name}.")
+    return nk.RBF() if name == "rbf" else nk.Matern(2.5)
 
 
 def inputs(path: Path) -> np.ndarray:

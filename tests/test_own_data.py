@@ -1,0 +1,188 @@
+"""A researcher's files, as people save them, and the commands that take them."""
+
+import csv
+import io
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import openpyxl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.ensemble import RandomForestRegressor
+
+import nnkernels as nk
+from nnkernels.cli.main import main
+from nnkernels.data.own import Reading, read_examples
+from tests.architectures import normal
+
+CLEAN = "mass,top speed,colour,price\n1.5,200,red,10.25\n2.25,180,blue,7\n0.5,90,red,-3.5\n"
+X, Y = [[1.5, 200, 0, 1], [2.25, 180, 1, 0], [0.5, 90, 0, 1]], [10.25, 7, -3.5]
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+VARIANTS = {
+    "clean": CLEAN,
+    "decimal commas": EUROPEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "mark and Windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
+    "title": "Cars of 2026\n\n" + CLEAN,
+    "spreadsheet's title": "Cars, by price;;;\n;;;\n" + EUROPEAN,
+    "names": CLEAN.replace("mass,top speed", " Mass ,TOP_SPEED").replace("price", "Price "),
+    "last separator": CLEAN.replace("\n", ",\n"),
+}
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def command(monkeypatch):
+    """Run a command line, and return its error message or 0."""
+
+    def run(line):
+        monkeypatch.setattr("sys.argv", ["nnkernels", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code
+
+    return run
+
+
+def read(train, test=CLEAN, **options):
+    paths = Path("train[1].csv"), Path("test.csv")
+    for path, text in zip(paths, (train, test), strict=True):
+        path.write_bytes(text.encode())
+    return read_examples(*paths, "price", Reading(**options))
+
+
+def assert_clean(data):
+    assert_array_equal([data.x, data.x_test], [X, X])
+    assert_array_equal(data.y, Y)
+
+
+@pytest.mark.parametrize("name", VARIANTS)
+def test_a_variant_gives_the_clean_files_result(name):
+    assert_clean(read(VARIANTS[name]))
+    assert_clean(read(CLEAN, VARIANTS[name]))
+
+
+def test_workbooks_and_parquet():
+    book = openpyxl.Workbook()
+    for row in [["Cars"], [], *csv.reader(io.StringIO(CLEAN))]:
+        book.active.append([float(cell) if cell[-1].isdigit() else cell for cell in row])
+    book.save("cars.xlsx")
+    Path("cars.csv").write_text(CLEAN)
+    duckdb.sql("SELECT colour, \"top speed\", mass FROM 'cars.csv'").write_parquet("cars.parquet")
+    assert_clean(read_examples(Path("cars.xlsx"), Path("cars.parquet"), "price", Reading()))
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "cause"),
+    [
+        (CLEAN.replace("180", "fast"), CLEAN, "row 2 .* 'top speed', holds 'fast'"),
+        (CLEAN.replace("0,", "0 km/h,"), CLEAN, "row 1 .* holds '200 km/h'"),
+        (CLEAN.replace("2.25", ""), CLEAN, "row 2 .* 'mass', has no value"),
+        (CLEAN.replace("-3.5", "NA"), CLEAN, "row 3 .* needs a target"),
+        (CLEAN.replace("2.25", "2,25"), CLEAN, "row 2 .* has no name"),
+        (CLEAN.replace("blue", "Red"), CLEAN, "Spell them alike"),
+        (CLEAN.replace("colour", "Mass"), CLEAN, "two columns named"),
+        (CLEAN.replace("price", "cost"), CLEAN, "names a column 'price'"),
+        ("mass;price\n1,500;1\n2,250;2\n", CLEAN, "'1,500'.*--decimal"),
+        (EUROPEAN, "mass;top speed;colour\n1.500;90;red\n", "'1.500'.*--decimal"),
+        (CLEAN, CLEAN.replace("blue", "green"), "test.csv, row 2 .* no training row"),
+        (CLEAN, CLEAN.replace("mass", "weight"), "test.csv has no column 'mass'"),
+    ],
+)
+def test_a_fault_is_named(train, test, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(train, test)
+
+
+def test_imputing_and_other_options():
+    data = read(CLEAN.replace("2.25", "?"), CLEAN.replace("blue", "green"), impute=True)
+    assert_array_equal([data.x[1], data.x_test[1]], [[1, 180, 1, 0], [2.25, 180, 0, 0]])
+    data = read(CLEAN, ignore=("Mass", "colour"), categorical=("top speed",))
+    assert_array_equal(data.x, np.eye(3)[[1, 0, 2]])
+    assert read("mass;price\n1,500;1\n2,250;2\n", "mass\n1\n", decimal=",").x[1] == 2.25
+
+
+def test_arrays():
+    images, labels = normal(0, 12, 4, 4, 1), np.arange(12) % 2
+    np.savez("train.npz", images=images, Label=labels)
+    np.save("test.npy", images[:3])
+    data = read_examples(Path("train.npz"), Path("test.npy"), "label", Reading())
+    assert (data.classes, data.x_test.shape) == (["0", "1"], (3, 4, 4, 1))
+    np.save("table.npy", np.c_[X, Y])
+    np.save("test.npy", X)
+    assert_clean(read_examples(Path("table.npy"), Path("test.npy"), "-1", Reading()))
+    np.save("table.npy", np.array([{}]))
+    with pytest.raises(ValueError, match="Python objects"):
+        read_examples(Path("table.npy"), None, "-1", Reading())
+
+
+def save(name, header, *columns):
+    with Path(name).open("w", newline="") as file:
+        csv.writer(file).writerows([header.split(), *zip(*columns, strict=True)])
+
+
+def test_predicting_a_quantity(command, capsys):
+    x = np.linspace(0, 3, 40)
+    save("train.csv", "x constant y", x, 0 * x + 7, 1000 + 50 * np.sin(x) + normal(0, 40))
+    save("test.csv", "constant x", [7, 7], [2.0, 1.0])
+    assert command("predict train.csv test.csv --target y --out out.csv --kernel rbf") == 0
+    assert "40 rows to train on and 2 to predict; 2 numeric" in capsys.readouterr().out
+    found = np.genfromtxt("out.csv", delimiter=",", names=True)
+    assert_allclose(found["mean"], 1000 + 50 * np.sin([2, 1]), atol=1.5)
+    assert_allclose(found["std"], 1, atol=0.4)
+
+
+def test_predicting_labels_that_stay_text(command):
+    x = np.linspace(-1, 1, 40)
+    save("train.csv", "x y", x, np.where(x > 0, "=SUM(A:A)", "low, or so"))
+    save("test.csv", "x", [0.7, -0.7])
+    assert command("predict train.csv test.csv --target y --out out.csv --kernel rbf") == 0
+    header, high, low = csv.reader(Path("out.csv").read_text().splitlines())
+    assert header == ["label", "p(=SUM(A:A))", "p(low, or so)"]
+    assert (high[0], low[0]) == ("'=SUM(A:A)", "low, or so")
+    assert min(float(high[1]), float(low[2])) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [("--target price --out ./test.csv", "is the input"), ("--target no --out old.csv", "'no'")],
+)
+def test_a_failure_changes_no_file(options, cause, command):
+    files = {"train.csv": CLEAN, "test.csv": CLEAN, "old.csv": "kept"}
+    for name, text in files.items():
+        Path(name).write_text(text)
+    assert cause in command(f"predict train.csv test.csv {options}")
+    assert {path.name: path.read_text() for path in Path().iterdir()} == files
+
+
+def test_comparing_on_a_file(command):
+    x = normal(0, 60)
+    save("data.csv", "x y", x, 100 * x)
+    assert command("compare data.csv --target y --methods retrieval --quick --out found") == 0
+    scores = nk.summaries.load("found")["results"]["comparison"]["scores"]
+    assert 0 < np.mean(scores["retrieval"]["error"]) < 50
+
+
+@pytest.mark.usefixtures("real_data")
+@pytest.mark.exhaustive
+def test_concrete_beats_a_random_forest(command):
+    """On the first five of the field's standard splits. On a single one, either can win."""
+    (x, y), rng, scores = nk.data.uci("concrete"), np.random.RandomState(1), []
+    for _ in range(5):
+        train, test = np.split(rng.choice(len(y), len(y), replace=False), [round(0.9 * len(y))])
+        np.save("train.npy", np.c_[x, y][train])
+        np.save("test.npy", x[test])
+        assert command("predict train.npy test.npy --target -1 --out out.csv") == 0
+        mean, std = np.loadtxt("out.csv", delimiter=",", skiprows=1).T
+        forest = RandomForestRegressor(random_state=0).fit(x[train], y[train]).predict(x[test])
+        errors = (nk.metrics.rmse(y[test], own) for own in (mean, forest))
+        scores.append([*errors, np.mean(abs(y[test] - mean) < 1.96 * std)])
+    print(scores := np.mean(scores, axis=0))
+    assert scores[0] < scores[1]
+    assert 0.9 <= scores[2] <= 0.98
