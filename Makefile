@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNEL_TESTS := $(patsubst %,tests/test_%.py,activations engine hard_cases layers nt oracle stax structured)
 
-.PHONY: demo test test-all lint bench bench-baselines bench-drop-in bench-finite bench-gp bench-product bench-scale recorded
+.PHONY: demo test test-all results lint bench bench-baselines bench-drop-in bench-finite bench-gp bench-product bench-scale recorded
 
 demo: $(VENV)/installed
 	$(BIN)/nnkernels compare
@@ -18,6 +18,9 @@ test: $(VENV)/installed-dev .peer/installed
 test-all: $(VENV)/installed-dev .peer/installed
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 -q -m ''
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 -q -m '' --fused $(KERNEL_TESTS)
+
+results: $(VENV)/installed
+	$(BIN)/python -m experiments.gallery $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

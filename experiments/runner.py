@@ -31,7 +31,9 @@ def main(
     quick_settings: Mapping[str, Any],
     published: Any = None,
 ) -> None:
-    def run(*, quick: bool = False, out: Path = RESULTS / name, redraw: bool = False) -> None:
+    def run(
+        *, quick: bool = False, out: Path = RESULTS / name, redraw: bool = False, pdf: bool = False
+    ) -> None:
         """Run the experiment, and write summary.json and its figures.
 
         Parameters
@@ -42,11 +44,14 @@ def main(
             The folder to write to.
         redraw
             Compute nothing: draw the figures from the summary.json in that folder.
+        pdf
+            Write each figure as a PDF too.
         """
         if not redraw:
             chosen = {**settings, **quick_settings} if quick else settings
             nk.summaries.record(compute, chosen, out, published)
-        draw(nk.summaries.load(out), out)
+        with nk.plots.also_as(*[".pdf"] * pdf):
+            draw(nk.summaries.load(out), out)
         print(f"The results are in {out}")
 
     try:

@@ -1,6 +1,7 @@
 """The command and the experiments, run as users run them."""
 
 import runpy
+import shutil
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nnkernels as nk
+from experiments import gallery
 from nnkernels.cli.main import main
 
 
@@ -249,3 +251,14 @@ def test_leaderboard(run):
 def test_distillation(run):
     (results,), _ = run("distillation")
     assert results["learned"] > results["random"][0] + 0.1
+
+
+def test_a_figure_as_a_pdf(tmp_path):
+    shutil.copy(gallery.RESULTS / "gp_basics" / "summary.json", tmp_path)
+    command = "-m", "experiments.gp_basics", "--redraw", "--pdf", "--out", tmp_path
+    subprocess.run([sys.executable, *command], check=True)
+    assert (tmp_path / "gp-basics.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_the_gallery_shows_the_committed_results():
+    assert (gallery.RESULTS / "README.md").read_text(encoding="utf-8") == gallery.page()

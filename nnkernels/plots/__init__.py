@@ -11,10 +11,11 @@ from nnkernels.plots.charts import (
     traces,
     width_limit,
 )
-from nnkernels.plots.style import COLOURS, figure, label, save
+from nnkernels.plots.style import COLOURS, also_as, figure, label, save
 
 __all__ = [
     "COLOURS",
+    "also_as",
     "band",
     "depth",
     "figure",

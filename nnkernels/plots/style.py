@@ -1,5 +1,8 @@
 """The look that all figures share. Matplotlib's global settings are left alone."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -10,6 +13,7 @@ from matplotlib.figure import Figure
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 PANEL_INCHES = (4.8, 3.7)
+_further_suffixes: ContextVar[tuple[str, ...]] = ContextVar("further_suffixes", default=())
 
 
 def figure(columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
@@ -40,5 +44,14 @@ def literal(text: str) -> str:
 
 def save(fig: Figure, path: str | Path) -> None:
     """Write the figure in the format that the path's suffix names, and close it."""
-    fig.savefig(path, dpi=150)
+    with plt.rc_context({"pdf.fonttype": 42}):  # journals refuse Matplotlib's default, Type 3
+        for own in (path, *map(Path(path).with_suffix, _further_suffixes.get())):
+            fig.savefig(own, dpi=150)
     plt.close(fig)
+
+
+@contextlib.contextmanager
+def also_as(*suffixes: str) -> Iterator[None]:
+    """Inside it, `save` writes these formats too, such as ".pdf"."""
+    with _further_suffixes.set(suffixes):
+        yield
