@@ -45,21 +45,21 @@ def overhead(kernel: nk.Kernel, x: np.ndarray) -> Row:
 
 
 def worker_row() -> Row:
-    kernel, x, times = STORED["flat"][0], inputs(1024, IMAGE), []
+    one, two = map(on_workers, (1, 2))
+    return duration(one), duration(two), judged(f"{one / two:.2f}x", one / two >= LEAST_GAIN)
+
+
+def on_workers(count: int) -> float:
+    """Each is kept to a core. The first run compiles."""
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with (
-        distributed.LocalCluster(n_workers=0, **options) as cluster,
+        distributed.LocalCluster(n_workers=count, **options) as cluster,
         distributed.Client(cluster) as client,
     ):
-        for core in psutil.Process().cpu_affinity()[:2]:
-            cluster.scale(count := len(cluster.workers) + 1)
-            client.wait_for_workers(count)
-            newest = cluster.workers[max(cluster.workers)].worker_address
-            client.run(_keep_to, core, workers=[newest])
-            client.run(lambda: kernel(x[:128], x[:128]).shape + kernel(x[:128]).shape)  # compiles
-            times.append(min(storing(kernel, x, client=client, tile=128) for _ in range(2)))
-    gain = times[0] / times[1]
-    return *map(duration, times), judged(f"{gain:.2f}x", gain >= LEAST_GAIN)
+        for worker, core in zip(client.nthreads(), psutil.Process().cpu_affinity(), strict=False):
+            client.run(_keep_to, core, workers=[worker])
+        kernel, x = STORED["flat"][0], inputs(1024, IMAGE)
+        return min(storing(kernel, x, client=client, tile=128) for _ in range(TURNS))
 
 
 def _keep_to(core: int) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import nnkernels as nk
 from experiments import runner, scoring
 
-SETTINGS = {"sizes": [10, 20, 40, 80, 160, 320, 640, 1280], "n_test": 1000}
+SETTINGS = {"sizes": [10, 20, 40, 80, 160, 320, 640], "n_test": 1000}
 QUICK = {"sizes": [10, 40], "n_test": 50}
 
 
