@@ -103,7 +103,8 @@ def test_every_class_comes_back(tmp_path):
     public = (getattr(nk, name) for name in nk.__all__)
     kinds = (nk.Layer, nk.Kernel, nk.Mean, nk.Solver)
     wanted = {kind for kind in public if isinstance(kind, type) and issubclass(kind, kinds)}
-    assert wanted - set(map(type, models)) == {*kinds, nk.ActivationLayer}
+    assert wanted - set(map(type, models)) == {*kinds, nk.ActivationLayer, nk.Exact}
+    # Exact is newer than the released files, and test_scale.py saves it.
 
 
 @pytest.mark.parametrize("path", sorted(STORED.glob("*.npz")), ids=lambda path: path.stem)

@@ -102,8 +102,11 @@ def _rows(path: Path) -> list[Any]:
 
 def _sheet(path: Path) -> list[Any]:
     try:
-        book = python_calamine.CalamineWorkbook.from_path(path, load_merged_cells=False)
-        sheets = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
+        book = python_calamine.CalamineWorkbook.from_path(path)
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python()
+            for name in book.sheet_names
+        }
     except python_calamine.CalamineError as error:
         raise ValueError(f"Cannot read {path} as a workbook: {error}") from None
     if len(filled := [name for name, rows in sheets.items() if rows]) > 1:
