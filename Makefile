@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 KERNEL_TESTS := $(patsubst %,tests/test_%.py,activations engine hard_cases layers nt oracle stax structured)
 
-.PHONY: demo test test-all results lint bench bench-baselines bench-drop-in bench-finite bench-gp bench-product bench-scale recorded
+.PHONY: demo test test-all results site lint bench bench-baselines bench-drop-in bench-finite bench-gp bench-product bench-scale recorded
 
 demo: $(VENV)/installed
 	$(BIN)/nnkernels compare
@@ -21,6 +21,11 @@ test-all: $(VENV)/installed-dev .peer/installed
 
 results: $(VENV)/installed
 	$(BIN)/python -m experiments.gallery $(ARGS)
+
+site: | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[site]'
+	$(BIN)/python docs/gather.py
+	$(BIN)/mkdocs build --strict --quiet
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
