@@ -35,6 +35,7 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
         ticks := [*summary["settings"]["sizes"][::2], paper["n"]], map("{:,}".format, ticks)
     )
     nk.plots.label(ax, "Training images", "Test accuracy, %", "ConvNet GP on MNIST")
+    ax.legend(frameon=False, fontsize="small", loc="lower right")
     nk.plots.save(fig, out / "convnet-gp.png")
 
 
