@@ -121,7 +121,7 @@ def test_tiled_gradients_match_finite_differences(activation, tile_side):
 @pytest.mark.parametrize("sizes", [(300, 423), (600, 723)], ids=["in JAX", "fused on a CPU"])
 def test_new_hyperparameters_and_sizes_compile_nothing(caplog, sizes):
     def compilations(w_std, n):
-        x = normal(0, n, 7)
+        x = normal(0, n, sizes[0] // 40)  # with --fused, both cases would share one program
         caplog.clear()
         with jax.log_compiles(), caplog.at_level(logging.WARNING):
             mlp(3, w_std=w_std).kernels(x)

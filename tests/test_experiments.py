@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import nnkernels as nk
-from experiments import gallery
+from experiments import gallery, scoring
 from nnkernels.cli.main import main
 
 
@@ -71,9 +71,19 @@ def test_cntk(run):
 
 @pytest.mark.usefixtures("real_data")
 @pytest.mark.exhaustive
-@pytest.mark.parametrize(("name", "least"), [("convnet_gp", 0.7), ("myrtle", 0.15)])
-def test_learning_curves(name, least, run):
-    assert run(name)[0][-1]["accuracy"] > least
+def test_convnet_gp(run):
+    assert run("convnet_gp")[0][-1]["accuracy"] > 0.7
+
+
+@pytest.mark.usefixtures("real_data")
+@pytest.mark.exhaustive
+def test_myrtle(run):
+    """Fifty test images cannot show that it beats chance, so it is set beside the plain GP."""
+    cifar = scoring.standardised_channels(nk.data.cifar10(10_000))
+    x, labels, x_test, test_labels = scoring.in_rounds(cifar, 10, 50)
+    gp = nk.GP(nk.NNGP(nk.architectures.myrtle(5)), 0)
+    outputs = gp.condition(x, nk.data.one_hot(labels)).mean(x_test)
+    assert run("myrtle")[0][0]["accuracy"] == nk.data.accuracy(outputs, test_labels)
 
 
 @pytest.mark.exhaustive
