@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -151,6 +152,12 @@ def test_what_is_not_ours_is_left_alone(out, tmp_path):
         with pytest.raises(ValueError, match="not a matrix that nnkernels"):
             nk.gram(KERNEL, X, out=path)
     assert contents(tmp_path) == before
+
+
+def test_a_matrix_of_format_version_1_opens_and_grows(out):
+    shutil.copytree(Path(__file__).parent / "stored" / "matrix-version1.zarr", out)
+    assert_allclose(nk.StoredMatrix(out), KERNEL(X[:10]), rtol=1e-12)
+    assert_allclose(nk.gram(KERNEL, X[:20], out=out), KERNEL(X[:20]), rtol=1e-12)
 
 
 def test_a_later_format_is_refused(out):
