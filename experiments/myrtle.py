@@ -25,6 +25,7 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
     scoring.draw_curve(ax, summary["results"], "n", "Myrtle-5 NNGP ± s.e.")
     title = f"CIFAR-10, on {summary['settings']['n_test']:,} test images"
     nk.plots.label(ax, "Training images", "Test accuracy, %", title)
+    ax.legend(frameon=False, fontsize="small", loc="lower right")
     nk.plots.save(fig, out / "myrtle.png")
 
 
