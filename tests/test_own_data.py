@@ -138,6 +138,18 @@ def test_predicting_a_quantity(command, capsys):
     assert_allclose(found["std"], 1, atol=0.4)
 
 
+def test_a_large_table_gets_inducing_points(command, capsys, monkeypatch):
+    monkeypatch.setattr(nk.methods, "EXACT_ROWS", 30)
+    monkeypatch.setattr(nk.methods, "INDUCING", 20)
+    x = np.linspace(0, 3, 40)
+    save("train.csv", "x y", x, np.sin(x) + 0.01 * normal(0, 40))
+    assert command("predict train.csv train.csv --target y --out out.csv --kernel rbf") == 0
+    assert "Solver: VFE with 20 inducing" in capsys.readouterr().out
+    assert_allclose(
+        np.genfromtxt("out.csv", delimiter=",", names=True)["mean"], np.sin(x), atol=0.03
+    )
+
+
 def test_predicting_labels_that_stay_text(command):
     x = np.linspace(-1, 1, 40)
     save("train.csv", "x y", x, np.where(x > 0, "=SUM(A:A)", "low, or so"))

@@ -83,6 +83,7 @@ def test_the_sampler_has_a_slope_at_a_row_of_zeros():
     assert_allclose(found, jax.grad(lambda x: net.kernels(x).ntk[0, 1])(x), rtol=0.05, atol=1e-9)
 
 
+@pytest.mark.exhaustive
 def test_a_sweep_finds_the_rate_and_reaches_a_precision(tmp_path):
     net = mlp(2, nk.Erf)
     sweep = nk.width_sweep(net, X, widths=[1024, 64], precision=0.004, key=KEY)
@@ -105,6 +106,7 @@ def test_a_rates_interval_covers_the_truth_as_often_as_it_says():
     assert 0.93 < np.mean([rate.low < -0.5 < rate.high for rate in rates]) < 0.98
 
 
+@pytest.mark.exhaustive
 def test_monte_carlo_kernels_are_one_kernel_across_calls():
     x, y = normal(0, 6, 5), normal(1, 6)
     kernel = nk.MonteCarloNTK(mlp(2), width=256, draws=3, key=KEY)

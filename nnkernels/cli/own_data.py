@@ -45,7 +45,7 @@ def _predictions(data: Examples, kernel: nk.Kernel, exact: bool) -> Iterable[Seq
     with warnings.catch_warnings(action="ignore", category=nk.NotConverged):
         posterior = nk.methods.tuned_posterior(x, y, 0, kernel, exact)
     gp = posterior.prior
-    solver = posterior.solution.method or f"VFE with {gp.solver.inducing:,} inducing points"
+    solver = posterior.solution.method or f"VFE with {nk.methods.INDUCING:,} inducing points"
     stopped = "" if gp.fit_result.converged else ", which stopped before it converged"
     tuned = min(len(y), nk.methods.FITTED_ROWS)
     print(
