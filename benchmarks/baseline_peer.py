@@ -61,10 +61,8 @@ def in_gpytorch(workload: Workload, precision: str) -> Callable:
     def train() -> Callable:
         torch.manual_seed(0)
         layers = [*(torch.nn.Linear(*pair), torch.nn.ReLU()) for pair in itertools.pairwise(sizes)]
-        network, likelihood = (
-            torch.nn.Sequential(*layers[:-1]),
-            gpytorch.likelihoods.GaussianLikelihood(),
-        )
+        network = torch.nn.Sequential(*layers[:-1])
+        likelihood = gpytorch.likelihoods.GaussianLikelihood()
         for layer in layers[::2]:  # as in Flax
             torch.nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
             torch.nn.init.zeros_(layer.bias)

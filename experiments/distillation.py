@@ -21,10 +21,8 @@ BATCH, ADAM, CLASSES = 1000, optax.adam(0.02), 10
 
 
 def compute(*, seed: int, data: str, sizes: list[int], steps: int, random_draws: int) -> Any:
-    images, rng = (
-        nk.data.mnist() if data == "mnist" else nk.data.digits(),
-        np.random.default_rng(seed),
-    )
+    images = nk.data.mnist() if data == "mnist" else nk.data.digits()
+    rng = np.random.default_rng(seed)
     mean, scale = images.x_train.mean(0), images.x_train.std()
     x, x_test = ((part - mean) / scale for part in (images.x_train, images.x_test))
     y = nk.data.one_hot(images.y_train)

@@ -58,11 +58,9 @@ def compute(
 
 
 def draw(summary: nk.summaries.Summary, out: Path) -> None:
-    results, reference, depth = (
-        summary["results"],
-        summary["published"],
-        summary["settings"]["depth"],
-    )
+    results = summary["results"]
+    reference = summary["published"]
+    depth = summary["settings"]["depth"]
     fig, panels = nk.plots.figure(2)
     planes = {
         "Phases of tanh": (np.log10(results["depth_scale"]).clip(max=2), "log₁₀ correlation depth"),

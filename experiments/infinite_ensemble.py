@@ -84,16 +84,11 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
     nk.plots.label(fit, "x", "f(x)", "After training")
 
     times, losses = results["times"], np.array(results["losses"])
-    stderr = losses.std(0, ddof=1) / np.sqrt(len(losses))
+    mean, stderr = nk.mean_and_stderr(losses)
     nk.plots.traces(training, times, losses, name=networks, series=4)
     nk.plots.theory(training, times, results["predicted_loss"], name="infinite width, mean")
     nk.plots.points(
-        training,
-        times[::2],
-        losses.mean(0)[::2],
-        stderr[::2],
-        name="networks' mean ± s.e.",
-        series=1,
+        training, times[::2], mean[::2], stderr[::2], name="networks' mean ± s.e.", series=1
     )
     training.set(xscale="log", yscale="log")
     nk.plots.label(training, "Time: learning rate × steps", "Training loss", "During training")

@@ -58,10 +58,8 @@ def compute(
         full = nk.train_ensemble(model, x, y, record=[steps], x_test=x_test, **options)
         linear = nk.train_ensemble(model, x, y, taylor_degree=1, **options)
         assert full.history is not None and full.history.kernel_drift is not None
-        gap, moved = (
-            full.history.predictions[:, -1] - linear.predict(x_test),
-            full.history.weight_movement,
-        )
+        gap = full.history.predictions[:, -1] - linear.predict(x_test)
+        moved = full.history.weight_movement
         return {
             "drift": full.history.kernel_drift[:, -1],
             "linearisation": np.sqrt(np.mean(gap**2, 1)),

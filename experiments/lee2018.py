@@ -12,7 +12,7 @@ import numpy as np
 
 import nnkernels as nk
 from experiments import runner
-from experiments.scoring import scored
+from experiments.scoring import draw_curve, scored
 
 ACTIVATIONS = {"ReLU": nk.Relu, "tanh": nk.Tanh}
 COLUMNS = ("activation", "data", "n", "depth", "w_var", "b_var", "accuracy")
@@ -83,10 +83,7 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
         )
         sizes, scores = [row["n"] for row in paper], [100 * row["accuracy"] for row in paper]
         nk.plots.theory(ax, sizes, scores, name="Lee et al. 2018", series=1)
-        n, accuracy, stderr = np.transpose([(r["n"], r["accuracy"], r["stderr"]) for r in ours])
-        nk.plots.points(ax, n, 100 * accuracy, 100 * stderr, name="nnkernels ± s.e.")
-        ax.set_xscale("log")
-        ax.minorticks_off()
+        draw_curve(ax, ours, "n", "nnkernels ± s.e.")
         sizes = [size for size in sizes if size not in (2000, 20000)]
         ax.set_xticks(sizes, [f"{size / 1000:g}k" if size >= 1000 else size for size in sizes])
         nk.plots.label(ax, "Training images", "Test accuracy, %", " on ".join(case))

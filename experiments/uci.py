@@ -77,8 +77,8 @@ def compute(
                 [scores(method, x[a], y[a], x[b], y[b]) for a, b in splits]
             )
             results[name][method] = {
-                "rmse": [rmse.mean(), rmse.std(ddof=1) / folds**0.5],
-                "log_density": [density.mean(), density.std(ddof=1) / folds**0.5],
+                "rmse": nk.mean_and_stderr(rmse),
+                "log_density": nk.mean_and_stderr(density),
                 "converged_folds": converged.sum(),
             }
     return results

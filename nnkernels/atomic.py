@@ -9,6 +9,8 @@ from pathlib import Path
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """An empty file to write, which takes the place of `path` unless the block raises."""
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"The folder {path.parent} does not exist.")
     draft = path.with_name(f"{path.name}.{uuid.uuid4().hex}.part")
     draft.touch()  # a folder that cannot be written fails now, not after the work
     try:

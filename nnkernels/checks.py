@@ -17,6 +17,8 @@ type Inputs = Any  # an array, or a pytree of arrays with a leading example axis
 type Scalar = float | jax.Array
 
 
+TOO_LARGE = "The result overflows its number type. Scale the targets or the kernel down."
+
 _probe = jax.jit(lambda: 0)  # gives a tracer whenever its caller is being staged
 
 
@@ -55,9 +57,10 @@ def any_not_finite(tree: Any) -> Any:
     return bad
 
 
-def require_finite[T](result: T) -> T:
-    message = "The result overflows its number type. Scale the targets or the kernel down."
-    return error_if(result, any_not_finite(result), message, OverflowError)
+def require_finite[T](
+    result: T, message: str = TOO_LARGE, kind: type[Exception] = OverflowError
+) -> T:
+    return error_if(result, any_not_finite(result), message, kind)
 
 
 def count_rows(x: Inputs) -> int:
@@ -66,6 +69,10 @@ def count_rows(x: Inputs) -> int:
 
 def take_rows(x: Inputs, rows: Any) -> Inputs:
     return jax.tree.map(lambda leaf: leaf[rows], x)
+
+
+def join_rows(*sets: Inputs) -> Inputs:
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *sets)
 
 
 def row_blocks(x: Inputs, size: int) -> list[Inputs]:
@@ -110,7 +117,7 @@ def as_rows(values: Any, name: str) -> Any:
         missing = "rows" if len(array) == 0 else "values in its rows"
         raise ValueError(f"{name} has no {missing}: its shape is {array.shape}.")
     if traced:
-        return error_if(array, any_not_finite(array), f"{name} holds NaN or infinity.")
+        return require_finite(array, f"{name} holds NaN or infinity.")
     if any_not_finite(array):
         row = np.argmin(np.isfinite(array).reshape(len(array), -1).all(axis=1))
         raise ValueError(f"{name} holds NaN or infinity in row {row}.")
@@ -297,6 +304,12 @@ def as_pytree(fn: Any, name: str) -> Any:
     if not callable(fn):
         raise TypeError(f"{name} must be a function, not a {type(fn).__name__}.")
     return jax.tree_util.Partial(fn) if jax.tree_util.all_leaves([fn]) else fn
+
+
+def as_optimizer[T](optimizer: T) -> T:
+    if not hasattr(optimizer, "update"):
+        raise TypeError("optimizer must be an Optax optimiser, such as optax.adam(1e-3).")
+    return optimizer
 
 
 def as_key(key: Any) -> jax.Array:

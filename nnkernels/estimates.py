@@ -103,3 +103,8 @@ def mean_and_stderr(samples: Any) -> tuple[Any, Any]:
 def mean_and_scale(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the deviation that standardise each column. A constant one is only centred."""
     return columns.mean(0), np.where(varies(columns), columns.std(0), 1)
+
+
+def channel_mean_and_scale(x: Any) -> tuple[np.ndarray, np.ndarray]:
+    """For each feature of a table, or each channel of images and sequences."""
+    return mean_and_scale(np.asarray(x, float).reshape(-1, x.shape[-1]))

@@ -1,5 +1,6 @@
 """Which floating-point type arithmetic runs in."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,6 +24,11 @@ def resolve_dtype(dtype: DTypeLike | None = None) -> np.dtype:
             "Set JAX_ENABLE_X64=1, or ask for float32."
         )
     return dtype
+
+
+def cast_floats[T](tree: T, dtype: DTypeLike) -> T:
+    """Integers, such as token ids, stay as they are."""
+    return jax.tree.map(lambda a: a.astype(dtype) if eqx.is_inexact_array(a) else a, tree)
 
 
 def matmul(a: ArrayLike, b: ArrayLike) -> jax.Array:

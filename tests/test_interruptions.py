@@ -45,9 +45,9 @@ def undisturbed(tmp_path, monkeypatch):
     return nk.gram(KERNEL, X, out="undisturbed", tile=16)[:]
 
 
-def writer(before_each_tile, **environment):
+def writer(before_each_tile, under=(), **environment):
     return subprocess.Popen(
-        [sys.executable, "-B", "-c", WRITER.format(before_each_tile=before_each_tile)],
+        [*under, sys.executable, "-B", "-c", WRITER.format(before_each_tile=before_each_tile)],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -71,8 +71,24 @@ def test_killed_in_the_middle_of_a_write(undisturbed, tmp_path):
 
 
 def test_a_full_disk(undisturbed):
-    assert "Finished tiles are kept" in writer(NO_MORE_ROOM).communicate()[1]
+    """A real file system of 1 MB, which another program fills while the tiles are written."""
+    disk = "mkdir -p disk && mount -t tmpfs -o size=1m none disk"
+    if subprocess.run(f"unshare -rm sh -c '{disk}'", shell=True, check=False).returncode:
+        pytest.skip("Mounting a file system needs Linux's user namespaces.")
+    script = f'{disk} && cp x.npy disk && cd disk && "$@"; cp -r K ..'
+    fill = "len(done) == 5 and os.system('cat /dev/zero > filler 2> /dev/null')"
+    _, errors = writer(fill, under=("unshare", "-rm", "sh", "-c", script, "sh")).communicate()
+    assert "No space left on device. Finished tiles are kept" in errors
     assert_resumes(undisturbed)
+
+
+def test_a_damaged_tile(undisturbed, tmp_path):
+    nk.gram(KERNEL, X, out="K", tile=16)
+    contents = bytearray((file := tmp_path / "K/c/1/2").read_bytes())
+    contents[100] ^= 1
+    file.write_bytes(contents)
+    assert writer("pass").communicate()[0].split()[0] == "1"
+    assert_array_equal(nk.StoredMatrix("K"), undisturbed)
 
 
 def test_two_writers_at_once(undisturbed):

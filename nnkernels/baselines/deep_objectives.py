@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from nnkernels.baselines.loop import Objective
 from nnkernels.baselines.rows import distinct_rows
-from nnkernels.checks import Inputs, count_rows, take_rows
+from nnkernels.checks import Inputs, count_rows, join_rows, take_rows
 from nnkernels.gp import hyperparameters
 from nnkernels.gp.gaussian import log_density
 from nnkernels.gp.hyperparameters import Space
@@ -69,7 +69,7 @@ class VariationalBound(DeepObjective):
         self, params: Any, memory: Running, batch: Any, key: jax.Array
     ) -> tuple[jax.Array, Any]:
         model, (x, y) = self.model(params), take_rows((self.x, self.y), batch)
-        both = jax.tree.map(lambda *parts: jnp.concatenate(parts), self.points, x)
+        both = join_rows(self.points, x)
         points, features = jnp.split(model.kernel.extract(both, key), [count_rows(self.points)])
         level = mean_at(model.mean, self.points, y.size // len(y))
         bound, memory = memory.step(

@@ -162,10 +162,8 @@ def _validate(
     model: Any, x: Inputs, y: np.ndarray, train: Any, held: Any, rescaled: bool
 ) -> tuple[float, float]:
     """The log density of the held-out rows, under the best factor on the variances, and that."""
-    posterior, x_held = (
-        model.on_rows(train).condition(*take_rows((x, y), train)),
-        take_rows(x, held),
-    )
+    posterior = model.on_rows(train).condition(*take_rows((x, y), train))
+    x_held = take_rows(x, held)
     if isinstance(model, Classifier):
         labels = y[held] if y.ndim == 1 else y[held].argmax(1)
         return metrics.log_density(labels, posterior.probabilities(x_held)), 1.0

@@ -13,7 +13,7 @@ import numpy as np
 import optax
 
 from nnkernels.baselines.checkpoint import Checkpoint
-from nnkernels.checks import any_not_finite, as_count, as_key, as_real, take_rows
+from nnkernels.checks import any_not_finite, as_count, as_key, as_optimizer, as_real, take_rows
 from nnkernels.progress import ONE_THREAD, track
 
 ROUND = 25  # steps, whose batches are drawn in one call
@@ -68,10 +68,8 @@ def descend(
 
     `score(params)` and `watch(step, params)` are called about `CHECKS` times.
     """
-    if not hasattr(optimizer, "update"):
-        raise TypeError("optimizer must be an Optax optimiser, such as optax.adam(1e-3).")
     rounds, key = -(-as_count(steps, "steps") // ROUND), as_key(key)
-    start = jax.device_put(State(params, memory, optimizer.init(params)))
+    start = jax.device_put(State(params, memory, as_optimizer(optimizer).init(params)))
     advance = functools.partial(_advance, _Packed.of(objective), optimizer, key)
     run = Training(start, params, 0, np.zeros(steps), np.full(rounds, -np.inf))
     file = None

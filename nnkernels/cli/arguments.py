@@ -18,6 +18,7 @@ WITH_DEPTH: dict[str, Callable[..., nk.Layer]] = {
     "cnn-pooled": functools.partial(nk.architectures.cnn, pooled=True),
     "resnet": nk.architectures.wide_resnet,
 }
+NETWORK_KERNELS = {"nngp": nk.NNGP, "ntk": nk.NTK}
 MYRTLES = {f"myrtle{depth}": depth for depth in nk.architectures.MYRTLE_GROUPS}
 
 
@@ -41,8 +42,8 @@ def network(name: str, depth: int | None, b_std: float | None = None) -> nk.Laye
 
 def tunable_kernel(name: str, net: str, depth: int | None) -> nk.Kernel:
     """A ready network gets biases, since a fit cannot scale what is absent."""
-    if name in ("nngp", "ntk"):
-        return {"nngp": nk.NNGP, "ntk": nk.NTK}[name](network(net, depth, b_std=0.5))
+    if name in NETWORK_KERNELS:
+        return NETWORK_KERNELS[name](network(net, depth, b_std=0.5))
     if net != "mlp" or depth is not None:
         raise ValueError(f"--net and --depth are for the kernels nngp and ntk, not for {name}.")
     return nk.RBF() if name == "rbf" else nk.Matern(2.5)

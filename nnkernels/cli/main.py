@@ -9,7 +9,7 @@ from cyclopts import App, Parameter
 import nnkernels as nk
 from nnkernels.data.own import Reading
 lazy from nnkernels.cli import demo, own_data
-lazy from nnkernels.cli.arguments import inputs, network, tunable_kernel
+lazy from nnkernels.cli.arguments import NETWORK_KERNELS, inputs, network, tunable_kernel
 
 app = App(name="nnkernels", help="A laboratory for infinitely wide neural networks.")
 
@@ -130,7 +130,7 @@ def gram(
     scheduler
         The address of a Dask scheduler, whose workers then compute the tiles.
     """
-    function = {"nngp": nk.NNGP, "ntk": nk.NTK}[kernel](network(net, depth), dtype=dtype)
+    function = NETWORK_KERNELS[kernel](network(net, depth), dtype=dtype)
     matrix = nk.gram(function, inputs(x), against and inputs(against), out=out, client=scheduler)
     print(f"{out} holds the {matrix.shape[0]:,} x {matrix.shape[1]:,} {kernel.upper()} matrix.")
 

@@ -14,7 +14,7 @@ from nnkernels.atomic import replacing
 from nnkernels.data.columns import NUMBER
 from nnkernels.data.own import Examples, Reading, read_examples
 from nnkernels.data.tables import DKL, UCI
-from nnkernels.estimates import mean_and_scale
+from nnkernels.estimates import channel_mean_and_scale, mean_and_scale
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 BUILT_IN = (*UCI, *DKL, "digits")
@@ -27,8 +27,6 @@ def predict(
         raise ValueError(f"--out is the input {out}. Choose another file.")
     if out.suffix.lower() != ".csv" or out.is_dir():
         raise ValueError(f"--out must be a file that ends in .csv, not {out}.")
-    if not out.parent.is_dir():
-        raise FileNotFoundError(f"The folder {out.parent} does not exist.")
     with replacing(out) as draft:
         print(f"Read {(data := read_examples(train, test, target, how))}", flush=True)
         rows = _predictions(data, kernel, exact)
@@ -38,7 +36,7 @@ def predict(
 
 
 def _predictions(data: Examples, kernel: nk.Kernel, exact: bool) -> Iterable[Sequence[Any]]:
-    centre, scale = mean_and_scale(data.x.reshape(-1, data.x.shape[-1]))
+    centre, scale = channel_mean_and_scale(data.x)
     x, x_test = ((own - centre) / scale for own in (data.x, data.x_test))
     centre, scale = mean_and_scale(data.y)
     y = data.y if data.classes else (data.y - centre) / scale

@@ -85,7 +85,7 @@ def compute(
         }
         gaps = trained - np.array(own_limits)
         squares = np.square(list(map(relative_size, gaps, own_limits, strict=True)))
-        rms, stderr = root_of_mean(squares.mean(), squares.std(ddof=1) / np.sqrt(members))
+        rms, stderr = root_of_mean(*nk.mean_and_stderr(squares))
         errors["prediction"] = {"rms": rms, "stderr": stderr}
         finite.append({"width": width, **scores(trained.mean(0)), "errors": errors})
     limits[f"{members} nets, width ∞"] = scores(np.mean(own_limits, axis=0))

@@ -25,7 +25,7 @@ class Table(NamedTuple):
     def find(self, name: str) -> str:
         """The column's own spelling."""
         for own in self.columns:
-            if plain(own) == plain(name):
+            if simplified(own) == simplified(name):
                 return own
         raise ValueError(f"{self.path} has no column {name!r}. It has {listed(self.columns)}.")
 
@@ -33,7 +33,7 @@ class Table(NamedTuple):
         return f"{self.path}, row {row + 1} below the header, column {name!r}"
 
 
-def plain(name: str) -> str:
+def simplified(name: str) -> str:
     """Without what people vary in typing the same name."""
     return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
@@ -48,8 +48,8 @@ def read_table(path: Path, wanted: Collection[str]) -> Table:
     cells = (tuple(map(_text, row)) for row in _rows(path))
     if not (rows := [row for row in cells if any(row)]):
         raise ValueError(f"{path} is empty.")
-    keys = set(map(plain, wanted))
-    matches = [len(keys.intersection(map(plain, row))) for row in rows[:HEADER_WITHIN]]
+    keys = set(map(simplified, wanted))
+    matches = [len(keys.intersection(map(simplified, row))) for row in rows[:HEADER_WITHIN]]
     if not max(matches):
         raise ValueError(
             f"No row of {path} names a column {listed(wanted, 3)}. It starts with "
@@ -66,11 +66,11 @@ def read_table(path: Path, wanted: Collection[str]) -> Table:
                 f"{path}, row {[*map(bool, own)].index(True) + 1} below the header, has a value in "
                 f"column {number}, which has no name. Name or delete it, or mend that row."
             )
-        if plain(name) in taken:
+        if simplified(name) in taken:
             raise ValueError(f"{path} has two columns named {name!r}.")
         if name:
             columns[name] = tuple(own)
-            taken.add(plain(name))
+            taken.add(simplified(name))
     return Table(path, columns)
 
 

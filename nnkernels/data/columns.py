@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkernels.data.cells import Table, plain
+from nnkernels.data.cells import Table, simplified
 
 MISSING = frozenset(["", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "null"])
 NUMBER = {mark: re.compile(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?") for mark in ".,"}
@@ -68,7 +68,7 @@ def categories(table: Table, name: str, declared: bool) -> list[str]:
         )
     spellings: dict[str, str] = {}
     for cell in () if declared else found:
-        if (other := spellings.setdefault(plain(cell).rstrip("."), cell)) != cell:
+        if (other := spellings.setdefault(simplified(cell).rstrip("."), cell)) != cell:
             raise ValueError(
                 f"{table.where(name, cells.index(cell))}, holds {cell!r}, and another row "
                 f"{other!r}. Spell them alike, or name the column after --categorical."

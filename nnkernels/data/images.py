@@ -91,10 +91,8 @@ def cifar10(n_train: int = 50_000) -> Dataset:
     names = [f"data_batch_{number}.bin" for number in range(1, batches + 1)]
     records = np.frombuffer(b"".join(CIFAR10.read([*names, "test_batch.bin"])), np.uint8)
     labels, planes = np.split(records.reshape(-1, 1 + 3 * 32 * 32), [1], axis=1)
-    x, y = (
-        _unit_range(planes.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)),
-        labels[:, 0].astype(int),
-    )
+    x = _unit_range(planes.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1))
+    y = labels[:, 0].astype(int)
     return Dataset(x[:n_train], y[:n_train], x[-CIFAR_BATCH:], y[-CIFAR_BATCH:])
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from nnkernels.data import columns
-from nnkernels.data.cells import SUFFIXES, Table, listed, plain, read_table
+from nnkernels.data.cells import SUFFIXES, Table, listed, read_table, simplified
 
 ARRAYS = (".npy", ".npz")
 MOST_NUMBERED_CLASSES, LEAST_ROWS_A_CLASS = 20, 5
@@ -139,9 +139,9 @@ def _from_arrays(paths: Sequence[Path], target: str, how: Reading) -> tuple[list
         y, sets = table[:, int(target)], [table, *(_inputs(t, paths[1], "") for t in tests)]
         sets = [np.delete(x, int(target), 1) if x.shape[1:] == table.shape[1:] else x for x in sets]
     else:
-        if plain(target) not in train:
+        if simplified(target) not in train:
             raise ValueError(f"{paths[0]} has no array {target!r}. It has {listed(train)}.")
-        y = train[plain(target)]
+        y = train[simplified(target)]
         sets = [_inputs(*both, target) for both in zip([train, *tests], paths, strict=True)]
     y = y[:, 0] if y.shape[1:] == (1,) else y
     if y.shape != (len(sets[0]),):
@@ -156,18 +156,24 @@ def _from_arrays(paths: Sequence[Path], target: str, how: Reading) -> tuple[list
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """By their plain names. That of a .npy file is x."""
+    """By their simplified names. That of a .npy file is x."""
     try:
         found = np.load(path, allow_pickle=False)
         return (
-            {"x": found} if isinstance(found, np.ndarray) else {plain(k): found[k] for k in found}
+            {"x": found}
+            if isinstance(found, np.ndarray)
+            else {simplified(k): found[k] for k in found}
         )
     except ValueError, EOFError, zipfile.BadZipFile:
         raise ValueError(f"{path} is damaged, or holds Python objects and not arrays.") from None
 
 
 def _inputs(arrays: dict[str, np.ndarray], path: Path, target: str) -> np.ndarray:
-    others = ["x"] if "x" in arrays.keys() - {plain(target)} else [*arrays.keys() - {plain(target)}]
+    others = (
+        ["x"]
+        if "x" in arrays.keys() - {simplified(target)}
+        else [*arrays.keys() - {simplified(target)}]
+    )
     if len(others) != 1 or not (x := arrays[others[0]]).size or not x.ndim:
         raise ValueError(
             f"{path} must hold the inputs in an array named x. It has {listed(arrays)}."

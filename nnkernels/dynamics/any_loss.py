@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.experimental.ode import odeint
 
-from nnkernels.checks import any_not_finite, error_if
+from nnkernels.checks import error_if, require_finite
 from nnkernels.loops import repeat
 
 SETTLED, MOST_DOUBLINGS = 1e-7, 20
@@ -47,7 +47,7 @@ def flow(
         order = jnp.argsort(times)
         states = jax.lax.scan(advance, start, jnp.diff(times[order], prepend=0))[1]
         states = jax.tree.map(lambda leaf: leaf[jnp.argsort(order)], states)
-    return error_if(states, any_not_finite(states), "Training overflows, or the loss is NaN.")
+    return require_finite(states, "Training overflows, or the loss is NaN.", ValueError)
 
 
 def _settled(slope: Callable, after: Callable, start: Any) -> Any:

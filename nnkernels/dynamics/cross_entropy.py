@@ -19,6 +19,7 @@ from nnkernels.checks import (
     as_scale,
     as_steps,
     as_training_set,
+    join_rows,
     require_finite,
 )
 from nnkernels.dynamics.closed_form import as_outputs, require_gaussian_outputs
@@ -85,7 +86,7 @@ class CrossEntropyDescent(eqx.Module):
     def sample(self, key: jax.Array, x_test: Inputs, count: int, t: Any) -> jax.Array:
         """The logits at `x_test` of `count` networks from random starts, on an axis after t's."""
         x_test, n = as_inputs_like(x_test, "x_test", self.x, "x"), len(self.y)
-        both = jax.tree.map(lambda *sets: jnp.concatenate(sets), self.x, x_test)
+        both = join_rows(self.x, x_test)
         count, outputs = as_count(count, "count"), self.y.size // n
         draws = GP(NNGP(self.net, dtype=self.dtype), 0).sample(key, both, count * outputs)
         starts = draws.reshape(count, outputs, -1).mT.reshape(count, -1, *self.y.shape[1:])

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 
-from nnkernels.checks import Inputs, count_rows, take_rows
+from nnkernels.checks import Inputs, count_rows, join_rows, take_rows
 from nnkernels.finite.factors import Factors
 from nnkernels.finite.sampler import Sampler
 from nnkernels.finite.twin import FiniteNetwork
@@ -39,7 +39,7 @@ class Draws(eqx.Module):
         first = _numbered(x1)
         second = None if x2 is None else _numbered(x2, count_rows(x1))
         job, batchwise = self._job(index, first), bool(find(self.net, "batchwise"))
-        both = first if x2 is None else jax.tree.map(lambda *a: jnp.concatenate(a), first, second)
+        both = first if x2 is None else join_rows(first, second)
         if self.method != "networks" and not batchwise:
             always = self.method == "sampler"
             if always or job.sampler_pays_off(both):

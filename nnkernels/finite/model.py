@@ -9,8 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
-from nnkernels.precision import resolve_dtype
+from nnkernels.checks import (
+    Inputs,
+    count_rows,
+    join_rows,
+    require_finite,
+    take_rows,
+)
+from nnkernels.precision import cast_floats, resolve_dtype
 
 type Apply = Callable[..., Any]
 type Selection = str | Iterable[str] | Callable[[str], bool] | None
@@ -61,13 +67,13 @@ class Model(eqx.Module):
         leaf = jnp.asarray(
             leaf if isinstance(leaf, jax.Array) else np.array(leaf), self.dtype
         )  # a copy
-        return error_if(leaf, any_not_finite(leaf), f"The parameter {path} holds NaN or infinity.")
+        return require_finite(leaf, f"The parameter {path} holds NaN or infinity.", ValueError)
 
     def outputs(self, trained: list[jax.Array], x: Inputs) -> jax.Array:
         """All of each example's outputs, as a row."""
         kept = {"trained": trained, "fixed": self.fixed}
         leaves = [at if group == "static" else kept[group][at] for group, at in self.sources]
-        x = jax.tree.map(lambda a: a.astype(self.dtype) if eqx.is_inexact_array(a) else a, x)
+        x = cast_floats(x, self.dtype)
         with jax.default_matmul_precision("highest"):
             results = jax.tree.leaves(self.apply(jax.tree.unflatten(self.structure, leaves), x))
         n = count_rows(x)
@@ -93,7 +99,7 @@ class Model(eqx.Module):
 
 @jax.jit
 def _differ_when_alone(model: Model, *sets: Inputs) -> jax.Array:
-    x = jax.tree.map(lambda *parts: jnp.concatenate(parts), *sets)
+    x = join_rows(*sets)
     together = model.outputs(model.trained, x)
     alone = jax.vmap(model.single, (None, 0))(model.trained, x)
     rounding = 1e3 * float(jnp.finfo(jnp.result_type(together, float)).eps)

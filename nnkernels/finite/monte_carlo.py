@@ -12,15 +12,14 @@ from jax.typing import DTypeLike
 
 from nnkernels.checks import (
     Inputs,
-    any_not_finite,
     as_choice,
     as_count,
     as_input_pair,
     as_inputs,
     as_key,
     count_rows,
-    error_if,
     is_traced,
+    require_finite,
 )
 from nnkernels.estimates import Moments
 from nnkernels.finite.draws import METHODS, Draws
@@ -153,7 +152,8 @@ def _each(series: Draws, name: str, count: int, *inputs: Inputs) -> Iterator[Any
     what = f"A draw of width {series.width:,} on these inputs"
     workers = affordable_workers(draw.working_bytes, what, "Use fewer rows, or a smaller width.")
     results = threaded_map(lambda index: draw(np.int32(index), *inputs), range(count), workers)
-    return track(map(_finite, results), count, f"Networks of width {series.width:,}")
+    finite = (require_finite(kernels, OVERFLOW) for kernels in results)
+    return track(finite, count, f"Networks of width {series.width:,}")
 
 
 def _moments(series: Draws, name: str, count: int, *inputs: Inputs) -> Moments:
@@ -168,8 +168,4 @@ def _moments(series: Draws, name: str, count: int, *inputs: Inputs) -> Moments:
 
 @functools.partial(jax.jit, static_argnames="name")
 def _one(series: Draws, name: str, index: Any, *inputs: Inputs) -> Any:
-    return _finite(getattr(series, name)(index, *inputs))
-
-
-def _finite(kernels: Any) -> Any:
-    return error_if(kernels, any_not_finite(kernels), OVERFLOW, OverflowError)
+    return require_finite(getattr(series, name)(index, *inputs), OVERFLOW)

@@ -19,6 +19,7 @@ from nnkernels.checks import (
     as_count,
     as_inputs_like,
     as_key,
+    as_optimizer,
     as_steps,
     as_training_set,
     error_if,
@@ -126,14 +127,12 @@ def train_ensemble(
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a Flax module, like net.finite(512), not {type(model)}.")
-    if not hasattr(optimizer, "update"):
-        raise TypeError("optimizer must be an Optax optimiser, such as optax.sgd(0.1).")
     (x, y), key, steps = as_training_set(x, y), as_key(key), as_count(steps, "steps", 0)
     batchwise = find(getattr(model, "net", ()), "batchwise")  # such a twin has no NTK to drift
     recipe = Recipe(
         model.init,
         model.apply,
-        optimizer,
+        as_optimizer(optimizer),
         as_choice(loss, "loss", LOSSES),
         steps,
         len(y) if batch_size is None else min(as_count(batch_size, "batch_size"), len(y)),

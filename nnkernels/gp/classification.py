@@ -58,17 +58,15 @@ class Classifier(Model):
     ):
         if not isinstance(solver, SVI | None):
             raise TypeError(f"A classifier's solver is SVI, such as nk.SVI(500), not {solver!r}.")
-        self.kernel, self.solver, self.fit_result = (
-            as_kernel(kernel),
-            solver or SVI(500),
-            fit_result,
-        )
+        self.kernel = as_kernel(kernel)
+        self.solver = solver or SVI(500)
+        self.fit_result = fit_result
         self.classes = None if classes is None else as_count(classes, "classes", 2)
 
     def condition(self, x: Inputs, y: ArrayLike) -> ClassPosterior:
         """The posterior given labels of shape (n,). This does not run under `jit`."""
         x, y = self.training_set(x, y)
-        problem = Problem(self.kernel, x, y.reshape(len(y), -1), 0.0)
+        problem = self.problem(x, y)
         solution = _maximise(self, problem)
         error, var = solution.held_out(problem)
         sharpness = softmax.calibrate(problem.residual, problem.residual - error, var)
@@ -76,8 +74,7 @@ class Classifier(Model):
 
     def log_marginal_likelihood(self, x: Inputs, y: ArrayLike) -> jax.Array:
         """The variational lower bound on log p(y | x)."""
-        x, y = self.training_set(x, y)
-        return _maximise(self, Problem(self.kernel, x, y.reshape(len(y), -1), 0.0)).evidence
+        return _maximise(self, self.problem(*self.training_set(x, y))).evidence
 
     def fit(
         self,
@@ -101,6 +98,9 @@ class Classifier(Model):
             seed=seed,
         )
         return fit(self, *self.training_set(x, y), options)
+
+    def problem(self, x: Inputs, y: jax.Array) -> Problem:
+        return Problem(self.kernel, x, y.reshape(len(y), -1), 0.0)
 
     def guess(self, data: Glimpse) -> Self:
         centred = data._replace(y=data.y - data.y.mean(0))

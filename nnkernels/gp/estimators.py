@@ -9,7 +9,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from nnkernels.estimates import mean_and_scale
+from nnkernels.estimates import channel_mean_and_scale, mean_and_scale
 from nnkernels.gp.classification import Classifier
 from nnkernels.gp.process import GP
 from nnkernels.gp.solvers.base import Solver
@@ -18,6 +18,7 @@ from nnkernels.kernels.base import Kernel
 from nnkernels.kernels.stationary import Matern
 
 FORMATS: dict[str, Any] = {"dtype": np.float64, "allow_nd": True}
+AS_GIVEN: tuple[Any, Any] = 0.0, 1.0  # the mean and the scale that change nothing
 
 
 class _Estimator(BaseEstimator):
@@ -28,11 +29,11 @@ class _Estimator(BaseEstimator):
     fixed: Any
     restarts: int | None
     random_state: Any
+    x_mean_: Any
+    x_std_: Any
 
     def _training_inputs(self, x: np.ndarray) -> np.ndarray:
-        """Images and sequences are standardised by channel."""
-        columns = x.reshape(-1, x.shape[-1])
-        self.x_mean_, self.x_std_ = _moments(columns, self.standardise)
+        self.x_mean_, self.x_std_ = channel_mean_and_scale(x) if self.standardise else AS_GIVEN
         return (x - self.x_mean_) / self.x_std_
 
     def _inputs(self, x: Any) -> np.ndarray:
@@ -62,6 +63,9 @@ class GPRegressor(RegressorMixin, _Estimator):
         posterior_: its posterior, in standardised units.
     """
 
+    y_mean_: Any
+    y_std_: Any
+
     def __init__(
         self,
         kernel: Kernel | None = None,
@@ -86,7 +90,9 @@ class GPRegressor(RegressorMixin, _Estimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         x, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **FORMATS)
-        self.y_mean_, self.y_std_ = _moments(y.astype(float), self.standardise)
+        self.y_mean_, self.y_std_ = (
+            mean_and_scale(y.astype(float)) if self.standardise else AS_GIVEN
+        )
         gp = GP(self._kernel(x), self.noise_var, solver=self.solver)
         return self._condition(gp, self._training_inputs(x), (y - self.y_mean_) / self.y_std_)
 
@@ -136,7 +142,3 @@ class GPClassifier(ClassifierMixin, _Estimator):
         """Calibrated probabilities, with a column for each of `classes_`."""
         x = self._inputs(X)
         return np.array(self.posterior_.probabilities(x))
-
-
-def _moments(columns: np.ndarray, wanted: bool) -> tuple[Any, Any]:
-    return mean_and_scale(columns) if wanted else (0.0, 1.0)

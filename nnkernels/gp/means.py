@@ -11,14 +11,13 @@ import numpy as np
 
 from nnkernels.checks import (
     Inputs,
-    any_not_finite,
     as_array,
     as_pytree,
     as_real,
     count_rows,
-    error_if,
     example_shape,
     require_each_feature,
+    require_finite,
 )
 from nnkernels.kernels.tuning import Glimpse, Tunable, shaped_like, spread
 from nnkernels.precision import matmul, resolve_dtype
@@ -114,7 +113,7 @@ def checked_mean(mean: Mean, x: Inputs, outputs: int | None = None) -> jax.Array
             f"For {n} rows and {outputs} outputs, the mean must have shape ({n},) or "
             f"({n}, {outputs}), not {values.shape}."
         )
-    return error_if(values, any_not_finite(values), "The mean is NaN or infinite.")
+    return require_finite(values, "The mean is NaN or infinite.", ValueError)
 
 
 def mean_at(mean: Mean | None, x: Inputs, outputs: int) -> Any:

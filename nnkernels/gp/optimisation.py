@@ -88,10 +88,8 @@ class BayesianOptimiser:
         )
         self.points: list[Any] = []
         self.values: list[float | None] = []
-        self._sign, self._rng = (
-            -1 if maximise else 1,
-            np.random.default_rng(as_count(seed, "seed", 0)),
-        )
+        self._sign = -1 if maximise else 1
+        self._rng = np.random.default_rng(as_count(seed, "seed", 0))
         self._sobol = qmc.Sobol(size, seed=seed)
         self._pending: list[np.ndarray] = []
         self._fitted_to = 0

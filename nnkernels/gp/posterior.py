@@ -149,7 +149,7 @@ class Posterior(eqx.Module):
         return Report(method, float(miss / (jnp.linalg.norm(targets) or 1)), len(chosen))
 
     def _cross(self, x: Inputs) -> jax.Array:
-        return self.prior.solver.spread(self.kernel, len(self.y))(x, self.solution.support)
+        return self.prior.solver.shared_out(self.kernel, len(self.y))(x, self.solution.support)
 
     def _mean(self, x: Inputs, cross: jax.Array | None = None) -> jax.Array:
         find = functools.partial(self._cross, x)

@@ -147,7 +147,7 @@ class GP(Model):
         return dataclasses.replace(self, kernel=kernel, noise_var=noise, mean=mean)
 
     def is_slow(self, x: Inputs, y: Any) -> bool:
-        return self.solver.is_slow_for(self.problem(x, y))
+        return self.solver.is_slow(self.problem(x, y))
 
     def on_rows(self, rows: np.ndarray) -> Self:
         noise = self.noise_var[rows] if np.ndim(self.noise_var) else self.noise_var

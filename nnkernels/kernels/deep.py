@@ -13,18 +13,18 @@ from jax.typing import DTypeLike
 
 from nnkernels.checks import (
     Inputs,
-    any_not_finite,
     as_input_pair,
     as_inputs,
     count_rows,
     error_if,
     is_traced,
+    require_finite,
     take_rows,
 )
 from nnkernels.kernels.base import Kernel, as_kernel
 from nnkernels.kernels.tuning import Glimpse
 from nnkernels.loops import padded_blocks, shared_size
-from nnkernels.precision import resolve_dtype
+from nnkernels.precision import cast_floats, resolve_dtype
 from nnkernels.progress import track
 
 BLOCK_ROWS = 512
@@ -71,22 +71,20 @@ class DeepKernel(Kernel):
         n, message = count_rows(x), "The module's features are NaN or infinite on these inputs."
         if is_traced(self, x):
             found: Any = self.extract(x)
-            return error_if(found, any_not_finite(found), message)
+            return require_finite(found, message, ValueError)
         # Without the base, a change in that compiles nothing.
         apply = functools.partial(_extract, self.map_parts(lambda _: None))
         blocks, _ = padded_blocks(n, min(shared_size(n), BLOCK_ROWS))
         parts = (apply(take_rows(x, rows)) for rows in blocks)
         found = np.concatenate(list(track(parts, len(blocks), "Features")))[:n]
-        error_if(found, any_not_finite(found), message)
+        require_finite(found, message, ValueError)
         alone = np.asarray(apply(take_rows(x, np.zeros(shared_size(1), int))))[0]
         return error_if(found, np.abs(alone - found[0]).max() > 1e-2 * np.abs(found).max(), MIXED)
 
     def extract(self, x: Inputs, dropout_key: jax.Array | None = None) -> jax.Array:
         """g(x) in one call, unchecked."""
         dtype, n = resolve_dtype(self.dtype), count_rows(x)
-        params, x = jax.tree.map(
-            lambda a: a.astype(dtype) if eqx.is_inexact_array(a) else a, (self.params, x)
-        )
+        params, x = cast_floats((self.params, x), dtype)
         rngs = {} if dropout_key is None else {"dropout": dropout_key}
         try:
             with jax.default_matmul_precision("highest"):

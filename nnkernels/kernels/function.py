@@ -9,13 +9,12 @@ import numpy as np
 
 from nnkernels.checks import (
     Inputs,
-    any_not_finite,
     as_input_pair,
     as_inputs,
     as_pytree,
     count_rows,
-    error_if,
     is_traced,
+    require_finite,
     row_blocks,
 )
 from nnkernels.kernels.base import Kernel
@@ -76,7 +75,7 @@ class FunctionKernel(Kernel):
         if (found := getattr(block, "shape", type(block).__name__)) != expected:
             raise ValueError(f"fn must return an array of shape {expected}, not {found}.")
         block = jnp.asarray(block, jnp.float32 if block.dtype == jnp.float32 else resolve_dtype())
-        return error_if(block, any_not_finite(block), "fn returned NaN or infinity.")
+        return require_finite(block, "fn returned NaN or infinity.", ValueError)
 
 
 def _widened(array: Any) -> jax.Array:

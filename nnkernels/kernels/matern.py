@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 lazy from scipy.interpolate import CubicSpline
 
+from nnkernels.polynomials import horner
 from nnkernels.spectrum import square_root
 
 LARGEST_CLOSED_FORM = 10.5
@@ -38,16 +39,14 @@ def matern(nu: float, squared: jax.Array) -> jax.Array:
 def _evaluated(nu: float, squared: jax.Array) -> jax.Array:
     if nu % 1 == 0.5 and nu <= LARGEST_CLOSED_FORM:
         p, z = int(nu), jnp.minimum(square_root(2 * nu * squared), FAR)
-        terms = [2**k * math.comb(p, k) / math.perm(2 * p, k) for k in range(p, -1, -1)]
-        return functools.reduce(lambda total, term: total * z + term, terms) * jnp.exp(-z)
+        terms = [2**k * math.comb(p, k) / math.perm(2 * p, k) for k in range(p + 1)]
+        return horner(terms, z) * jnp.exp(-z)
     pieces = jnp.asarray(_table(nu), squared.dtype)
     place = (jnp.log(jnp.where(squared > 0, squared, 1)) - FIRST_KNOT) / KNOT_GAP
     place = place.clip(0, pieces.shape[1] - 1)
     knot = place.astype(jnp.int32)
     offset = (place - knot) * KNOT_GAP
-    loss = functools.reduce(
-        lambda total, term: total * offset + term, (row[knot] for row in pieces)
-    )
+    loss = horner([row[knot] for row in pieces][::-1], offset)
     return jnp.where(squared > 0, 1 - loss, 1).clip(0)
 
 

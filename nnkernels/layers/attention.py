@@ -64,10 +64,8 @@ class Attention(WeightedLayer):
         super().__init__(w_std=w_std, b_std=b_std, width_factor=width_factor)
         self.tied = as_choice(scaling, "scaling", ("1/d", "1/sqrt(d)")) == "1/d"
         self.mechanism = as_choice(mechanism, "mechanism", MECHANISMS)
-        self.qk_std, self.samples = (
-            as_scale(qk_std, "qk_std"),
-            as_count(samples, "samples", REPLICATES),
-        )
+        self.qk_std = as_scale(qk_std, "qk_std")
+        self.samples = as_count(samples, "samples", REPLICATES)
         if not isinstance(positions, PositionalEmbedding | None):
             raise TypeError(f"positions must be a PositionalEmbedding, not {positions!r}.")
         self.positions, self.embed_values = positions, embed_values

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
-from nnkernels.checks import Inputs, any_not_finite, as_input_pair, error_if
+from nnkernels.checks import Inputs, as_input_pair, require_finite
 from nnkernels.inputs import Extras
 from nnkernels.layers.evaluation import find, input_signal, network_job
 from nnkernels.layers.signal import ArchitectureError, Signal
@@ -86,7 +86,7 @@ def _through(job: NetworkJob, output: Signal, start: Covariances, marks_own: boo
             for kernel, own in zip(kernels, job.paired(diagonal, start.extras[0]), strict=True)
         )
     end = Covariances(kernels[0], kernels[1], own1, own2, start.extras, start.same_inputs, output)
-    return error_if(end, any_not_finite(end), OVERFLOW)
+    return require_finite(end, OVERFLOW, ValueError)
 
 
 def _exact_job(

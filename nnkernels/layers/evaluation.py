@@ -13,12 +13,11 @@ from jax.typing import DTypeLike
 
 from nnkernels.checks import (
     Inputs,
-    any_not_finite,
     as_input_pair,
     as_inputs,
     as_tokens,
     count_rows,
-    error_if,
+    require_finite,
 )
 from nnkernels.inputs import unpack
 from nnkernels.layers.masks import MaskRecipe, remask
@@ -43,7 +42,7 @@ def find(net: Layer | Steps, trait: str) -> list[Any]:
     return list(filter(has_trait, jax.tree.leaves(net, is_leaf=has_trait)))
 
 
-def fused(layers: Sequence[Layer]) -> list[tuple[int, Layer]]:
+def paired_up(layers: Sequence[Layer]) -> list[tuple[int, Layer]]:
     """Numbered layers, with neighbours that have a rule only together made into one."""
     result: list[tuple[int, Layer]] = []
     for index, layer in enumerate(layers):
@@ -57,7 +56,7 @@ def fused(layers: Sequence[Layer]) -> list[tuple[int, Layer]]:
 def chain(layers: Sequence[Layer], signal: Signal, snapshots: bool = False) -> tuple[Steps, Signal]:
     """The rule of `layers` in a row. An error names the layer that it comes from."""
     steps: list[Step] = []
-    for count, (index, layer) in enumerate(fused(layers)):
+    for count, (index, layer) in enumerate(paired_up(layers)):
         with blaming(index, layer.name):
             if signal.vocabulary and not find(layer, "reads_tokens"):
                 raise ArchitectureError("its input is token ids. Put Embed before it.")
@@ -117,7 +116,7 @@ def _build_job(
     with_errors: bool,
     equal_positions: bool,
 ) -> tuple[NetworkJob | AveragedJob, Signal]:
-    leaves = error_if(leaves, any_not_finite(leaves), "A hyperparameter is NaN or infinite.")
+    leaves = require_finite(leaves, "A hyperparameter is NaN or infinite.", ValueError)
     net = jax.tree.unflatten(structure, leaves)
     if find(net, "batchwise") and signal.examples is None:
         raise ArchitectureError(
@@ -155,7 +154,7 @@ def batch_kernels(net: Layer, x: Inputs, dtype: DTypeLike | None) -> Any:
         "Use a smaller batch, or smaller inputs.",
     )
     results = _batch(job, x)
-    return _named(error_if(results, any_not_finite(results), OVERFLOW, OverflowError))
+    return _named(require_finite(results, OVERFLOW))
 
 
 @jax.jit
@@ -171,7 +170,7 @@ def layer_kernels(
     net: Layer, x1: Inputs, x2: Inputs | None, dtype: DTypeLike | None
 ) -> LayerKernels:
     x1, x2 = as_input_pair(x1, x2)
-    layers = [layer for _, layer in fused(net.flattened())]
+    layers = [layer for _, layer in paired_up(net.flattened())]
     if not layers:
         raise ArchitectureError("The network has no layers.")
     job, _ = network_job(net, input_signal(net, x1, x2), Kernels._fields, dtype, snapshots=True)

@@ -77,11 +77,9 @@ class Recurrent(WeightedLayer):
         _require_sequence(x.shape[1:-1])
         refuse_outputs(outputs, "a recurrent layer")
         mask = jnp.ones(x.shape[:2], bool) if scope.mask is None else scope.mask
-        order, units, kind = (
-            jax.vmap(self.order)(mask),
-            scope.units(self.width_factor),
-            type(self).__name__,
-        )
+        order = jax.vmap(self.order)(mask)
+        units = scope.units(self.width_factor)
+        kind = type(self).__name__
         x = jnp.take_along_axis(x, order[..., None], 1)
         drives = [
             scope.weights(kind, self.scales, x.shape[-1:], units)(x) for _ in range(self.gates)

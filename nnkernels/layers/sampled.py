@@ -49,10 +49,8 @@ class SampledLayer(Layer):
             output = part.moved(output) if isinstance(part, MaxPool) else output
         count = math.ceil(self.samples / REPLICATES)
         rule = _Channels(self, signal.shape, signal.mask, count)
-        entries, batchwise = (
-            2 * math.prod(signal.shape) * count,
-            any(map(_is_batchwise, self.parts)),
-        )
+        entries = 2 * math.prod(signal.shape) * count
+        batchwise = any(map(_is_batchwise, self.parts))
         step = Coupled(rule, signal.shape, output.shape, entries, batchwise)
         odd = all(getattr(part, "zero_mean", False) for part in self.parts)
         return (step,), replace(output, gaussian=False, mean=Mean.ZERO if odd else Mean.OTHER)

@@ -20,10 +20,8 @@ class Scales(NamedTuple):
 
     def step(self, learning_rate: float, fan_in: float = 1) -> Affine:
         """`fan_in` is that of the network at width 1."""
-        w_var, b_var = (
-            self.w_std * self.w_std,
-            0.0 if self.b_std is None else self.b_std * self.b_std,
-        )
+        w_var = self.w_std * self.w_std
+        b_var = 0.0 if self.b_std is None else self.b_std * self.b_std
         rates: tuple[Scalar, Scalar]
         if self.standard:
             rates = float(fan_in), float(self.b_std is not None)

@@ -13,7 +13,7 @@ from nnkernels.limit import planner
 from nnkernels.limit.covariances import InputTile, Tile
 from nnkernels.limit.executor import Pairs, Pass
 from nnkernels.limit.jobs import Job
-from nnkernels.limit.loops import fold
+from nnkernels.limit.repeats import fold_repeats
 from nnkernels.limit.steps import MeanOverPositions, Shape, Snapshot, Steps, shape_after, walk
 
 
@@ -48,7 +48,7 @@ class NetworkJob(Job):
         self.shape, self.wanted, self.dtype, self.vocabulary = shape, wanted, dtype, vocabulary
         self.snapshots = sum(isinstance(step, Snapshot) for step in walk(steps))
         self.all_pairs = bool(shape_after(steps, shape)) and not (self.snapshots or equal_positions)
-        steps = fold(steps)
+        steps = fold_repeats(steps)
         self.pair_plan = planner.plan(steps, shape, reach=np.inf if self.all_pairs else 0)
         self.statistics_plan = planner.plan_statistics(steps, shape)
         working, held, _ = planner.footprint(self.pair_plan, shape)

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
+from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, require_finite, take_rows
 from nnkernels.limit.jobs import Job, require_room
 from nnkernels.limit.traced import from_triangle
 from nnkernels.loops import padded_blocks
@@ -189,5 +189,5 @@ def _panels(job: Job, starts: range, prepare: Compiled) -> list[range]:
 def _store(job: Job, block: np.ndarray, tile: jax.Array) -> np.ndarray:
     """Fill `block` from a tile, less its padding."""
     values = np.asarray(tile)[tuple(map(slice, block.shape))]
-    block[...] = error_if(values, any_not_finite(values), job.not_finite, OverflowError)
+    block[...] = require_finite(values, job.not_finite)
     return block

@@ -53,10 +53,8 @@ def in_numpy(job: Job, x1: Inputs, x2: Inputs | None, mirrored: bool = True) -> 
     side = min(_tile_side(job, CACHE_ENTRIES * (4 if large else 1)), job.longest_side)
     if fast := _fused(job, x1, x2):
         spatial = math.isqrt(FUSED_ENTRIES // fast.runner.entries)
-        job, side = (
-            fast,
-            _fused_side(fast, min(spatial, FUSED_SIDE) if fast.network.shape else side),
-        )
+        job = fast
+        side = _fused_side(fast, min(spatial, FUSED_SIDE) if fast.network.shape else side)
     return threaded.on_host(job, x1, x2, side, mirrored)
 
 
@@ -113,9 +111,7 @@ def _tile_side(job: Job, cpu_entries: int) -> int:
     if jax.default_backend() == "cpu":
         pairs = min(cpu_entries // job.working_entries, HELD_ENTRIES // job.held_entries)
     else:
-        working, held = (
-            DEVICE_ENTRIES // job.working_entries,
-            DEVICE_HELD_ENTRIES // job.held_entries,
-        )
+        working = DEVICE_ENTRIES // job.working_entries
+        held = DEVICE_HELD_ENTRIES // job.held_entries
         pairs = min(working, held, DEVICE_SIDE**2)
     return max(1, min(math.isqrt(pairs), PREPARED_ENTRIES // job.prepared_entries))

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, take_rows
+from nnkernels.checks import Inputs, count_rows, require_finite, take_rows
 from nnkernels.limit.jobs import Job, require_room
 from nnkernels.loops import even_size, padded_blocks
 
@@ -28,7 +28,7 @@ def pairwise(job: Job, x1: Inputs, x2: Inputs | None, side: int) -> Any:
     if symmetric:
         own = diagonal(job, x1, side) if job.distinct_diagonal else None
         result = from_triangle(job, result, own)
-    return error_if(result, any_not_finite(result), job.not_finite)
+    return require_finite(result, job.not_finite)
 
 
 def _tiled(job: Job, x1: Inputs, x2: Inputs, side: int, symmetric: bool) -> Any:
@@ -73,7 +73,7 @@ def diagonal(job: Job, x: Inputs, side: int) -> Any:
         side = even_size(n, side)
         padded = _join(_map(lambda tile, _: job.diagonal(tile), _split(x, side), side), axis=0)
         result = take_rows(padded, slice(n))
-    return error_if(result, any_not_finite(result), job.not_finite)
+    return require_finite(result, job.not_finite)
 
 
 def _split(x: Inputs, size: int) -> Inputs:

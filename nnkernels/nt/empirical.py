@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnkernels.checks import any_not_finite, error_if, row_blocks
+from nnkernels.checks import require_finite, row_blocks
 from nnkernels.finite import expansions
 from nnkernels.finite.empirical import EmpiricalNTK
 from nnkernels.finite.model import NOT_FINITE
@@ -93,10 +93,8 @@ def empirical_ntk_fn(
             kernel = EmpiricalNTK(apply, variables, dtype=precision_of(params, x1))
             row1, row2 = (labels.pop(apply.out_axes[index]) for labels in (left, right))
             if not set(left) & set(kept):
-                whole, size = (
-                    kernel(rows1, rows2),
-                    1 if row1 in kept else shape[apply.out_axes[index]],
-                )
+                whole = kernel(rows1, rows2)
+                size = 1 if row1 in kept else shape[apply.out_axes[index]]
                 return jnp.einsum(whole, [row1, row2], kept) / size
             sizes = np.delete(shape, apply.out_axes[index])
             whole = kernel.full(rows1, rows2)
@@ -185,4 +183,4 @@ def _options(options: dict[str, Any], x1: Any, x2: Any) -> tuple[dict[str, Any],
 
 
 def _finite(kernel: jax.Array) -> jax.Array:
-    return error_if(kernel, any_not_finite(kernel), NOT_FINITE)
+    return require_finite(kernel, NOT_FINITE, ValueError)

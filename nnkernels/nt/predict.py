@@ -9,7 +9,6 @@ import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,7 +27,7 @@ from nnkernels.nt.arguments import (
     wanted,
 )
 from nnkernels.nt.systems import ERASED, Columns, System, as_matrix, as_zipped
-from nnkernels.precision import matmul
+from nnkernels.precision import cast_floats, matmul
 
 TRAINED = {"nngp": "nngp", "ntk": "ntk", "ntkgp": "ntk"}  # the kernel that moves each
 
@@ -116,22 +115,18 @@ def gradient_descent_mse_ensemble(
                 raise
         with jax.enable_x64(True):  # float32 has lost the digits that this solve needs
             results = in_float64()(
-                t, _cast(x_test, np.float64), get, compute_cov, **kernel_fn_test_test_kwargs
+                t, cast_floats(x_test, np.float64), get, compute_cov, **kernel_fn_test_test_kwargs
             )
-        return _cast(results, np.float32)
+        return cast_floats(results, np.float32)
 
     @functools.cache
     def in_float64() -> Callable:
         settings = learning_rate, diag_reg, diag_reg_absolute_scale, trace_axes
         return gradient_descent_mse_ensemble(
-            kernel_fn, _cast(x_train, np.float64), y_train, *settings, **train_options
+            kernel_fn, cast_floats(x_train, np.float64), y_train, *settings, **train_options
         )
 
     return predict_fn
-
-
-def _cast(tree: Any, dtype: Any) -> Any:
-    return jax.tree.map(lambda a: a.astype(dtype) if eqx.is_inexact_array(a) else a, tree)
 
 
 def _across(test: dict[str, Any], train: dict[str, Any]) -> dict[str, Any]:

@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnkernels.checks import Inputs, as_rows, as_scale, error_if, is_traced, require_finite
+from nnkernels.checks import as_rows, as_scale, error_if, is_traced, require_finite
 from nnkernels.dynamics.closed_form import for_each_time
 from nnkernels.dynamics.gradient_flow import flow_gain
 from nnkernels.gp import cholesky as factor
 from nnkernels.gp.solvers.base import Problem
 from nnkernels.gp.solvers.exact import Cholesky, Factored
-from nnkernels.kernels.base import Kernel
+from nnkernels.kernels.known import KnownMatrix
 from nnkernels.nt.arguments import Axes, as_axes, precision_of
 from nnkernels.precision import matmul, resolve_dtype
 from nnkernels.spectrum import INDEFINITE, ROUNDED_AWAY, Spectrum, decompose
@@ -113,7 +113,7 @@ class System:
     @_kept
     def factored(self) -> Factored:
         # Copies of an input give equal rows, so the rows can stand for the inputs.
-        kernel, y = _Given(self.matrix.astype(self.dtype)), self.columns.of(self.columns.y)
+        kernel, y = KnownMatrix(self.matrix.astype(self.dtype)), self.columns.of(self.columns.y)
         return Cholesky().solve(Problem(kernel, self.matrix, y, self.ridge), None)
 
     @_kept
@@ -149,13 +149,3 @@ class System:
         )
         spectrum, times = self.spectrum, times.astype(right.dtype)
         return for_each_time(lambda time: fn(spectrum.apply(flow_gain, time, right)), times)
-
-
-class _Given(Kernel):
-    matrix: jax.Array
-
-    def __call__(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
-        return self.matrix
-
-    def diag(self, x: Inputs) -> jax.Array:
-        return self.matrix.diagonal()

@@ -47,10 +47,8 @@ class TileFiles(TiledMatrix):
                 "Upgrade nnkernels."
             )
         inputs = self.record["inputs"]
-        self.shape, self.side = (
-            shape or (inputs[0]["rows"], inputs[-1]["rows"]),
-            self.array.chunks[0],
-        )
+        self.shape = shape or (inputs[0]["rows"], inputs[-1]["rows"])
+        self.side = self.array.chunks[0]
         self.symmetric, self.dtype = self.record["symmetric"], np.dtype(self.array.dtype)
 
     def region(self, place: Place) -> tuple[slice, ...]:

@@ -1,6 +1,7 @@
 """What can be done with a matrix that comes one square tile at a time."""
 
 import abc
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -80,7 +81,7 @@ class TiledMatrix(abc.ABC):
         def task(place: Place) -> Callable[[np.ndarray], Any]:
             i, j = place
             left = right[self.span(i)] if self.symmetric and i != j else None
-            return _Products(right[self.span(j)], left)
+            return functools.partial(_products, right[self.span(j)], left)
 
         total = np.zeros((len(self), *right.shape[1:]), np.result_type(self.dtype, right))
         places = self.places
@@ -100,12 +101,8 @@ class TiledMatrix(abc.ABC):
         return panels
 
 
-class _Products:
-    def __init__(self, right: np.ndarray, left: np.ndarray | None):
-        self.right, self.left = right, left
-
-    def __call__(self, tile: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        return tile @ self.right, None if self.left is None else tile.T @ self.left
+def _products(right: np.ndarray, left: np.ndarray | None, tile: np.ndarray) -> tuple:
+    return tile @ right, None if left is None else tile.T @ left
 
 
 def _as_range(key: Any, size: int) -> range:

@@ -26,8 +26,6 @@ def save(model: Any, path: str | Path, *, custom: Mapping[str, Any] | None = Non
     writer, path = Writer(custom or {}), Path(path)
     description = {"format": FORMAT, "version": VERSION, "model": writer.describe(model)}
     text = np.frombuffer(json.dumps(description).encode(), np.uint8)
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"The folder {path.parent} does not exist.")
     with replacing(path) as draft, draft.open("wb") as file:
         np.savez(file, allow_pickle=False, description=text, **writer.arrays)
 

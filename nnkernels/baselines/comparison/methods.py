@@ -26,6 +26,7 @@ from nnkernels.baselines.processes.tasks import DataTasks
 from nnkernels.baselines.processes.training import train_neural_process
 from nnkernels.baselines.retrieval import Datastore
 from nnkernels.baselines.rows import HELD_OUT, hold_out
+from nnkernels.data.preparation import one_hot
 from nnkernels.finite.training import train_ensemble
 from nnkernels.gp.classification import Classifier
 from nnkernels.gp.process import GP
@@ -182,7 +183,7 @@ def has_labels(y: np.ndarray) -> bool:
 
 def _targets(y: np.ndarray) -> np.ndarray:
     """Labels become one-hot rows with a mean of 0."""
-    return np.eye(classes := y.max() + 1)[y] - 1 / classes if has_labels(y) else y
+    return one_hot(y, y.max() + 1) if has_labels(y) else y
 
 
 def _conditioned(model: GP, x: Any, y: Any, exact: bool = False) -> Any:

@@ -18,7 +18,7 @@ from nnkernels.baselines.comparison.methods import BY_NAME, has_labels
 from nnkernels.baselines.comparison.report import Comparison
 from nnkernels.baselines.processes.process import Mixture
 from nnkernels.checks import as_choice, as_count, as_inputs, as_labels, as_rows, example_shape
-from nnkernels.estimates import mean_and_scale
+from nnkernels.estimates import channel_mean_and_scale, mean_and_scale
 from nnkernels.gp.estimators import GPClassifier, GPRegressor
 from nnkernels.gp.prediction import Prediction
 from nnkernels.kernels.base import Kernel
@@ -161,7 +161,7 @@ def _pairs(splits: Any, x: Any, y: Any, classes: Any, seed: int) -> list[list[np
 def _run(method: Callable, x: Any, y: Any, pair: Any, seed: int) -> dict[str, float]:
     """Images and sequences are standardised by channel. Scores are in y's own units."""
     train, test = pair
-    x_mean, x_scale = mean_and_scale(x[train].reshape(-1, x.shape[-1]).astype(float))
+    x_mean, x_scale = channel_mean_and_scale(x[train])
     x_train, x_test = ((x[rows] - x_mean) / x_scale for rows in (train, test))
     started = time.perf_counter()
     centre, scale = mean_and_scale(y[train])

@@ -107,10 +107,8 @@ class NeuralProcess(eqx.Module):
         return require_finite(np.concatenate(list(track(parts, len(blocks), "Scoring")))[:count])
 
     def _require_sizes(self, x: Any, y: Any) -> None:
-        trained, given = (
-            (len(self.x_moments[0]), len(self.y_moments[0])),
-            (x.shape[-1], y.shape[-1]),
-        )
+        trained = (len(self.x_moments[0]), len(self.y_moments[0]))
+        given = (x.shape[-1], y.shape[-1])
         if given != trained:
             raise ValueError(
                 "The process was trained on {} features and {} outputs, not on {} and {}.".format(

@@ -22,7 +22,7 @@ from nnkernels.checks import (
     example_shape,
     take_rows,
 )
-from nnkernels.estimates import mean_and_scale
+from nnkernels.estimates import channel_mean_and_scale, mean_and_scale
 from nnkernels.gp.solvers.base import held_out_density
 from nnkernels.kernels.base import Kernel, as_kernel
 from nnkernels.precision import matmul
@@ -176,7 +176,7 @@ class DataTasks(Tasks):
 
     def x_moments(self, sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """By channel, or an image's rarely lit pixels would be blown up."""
-        mean, scale = mean_and_scale(np.asarray(self.x, float).reshape(-1, self.x.shape[-1]))
+        mean, scale = channel_mean_and_scale(self.x)
         return np.resize(mean, sample.shape[1]), np.resize(scale, sample.shape[1])
 
     def function(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:

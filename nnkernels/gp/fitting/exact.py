@@ -22,6 +22,7 @@ from nnkernels.gp.means import mean_at
 from nnkernels.gp.solvers.base import from_precision, gaussian_evidence, held_out_density
 from nnkernels.gp.solvers.exact import SINGULAR, require_room
 from nnkernels.kernels.base import Combined, Kernel, ScaledKernel
+from nnkernels.kernels.known import KnownMatrix
 from nnkernels.loops import even_size, padded_blocks, shared_size
 from nnkernels.precision import resolve_dtype
 from nnkernels.progress import ONE_THREAD, threaded_map
@@ -52,10 +53,8 @@ class ExactObjective:
 
     def _evaluate(self, values: dict[str, Any], slopes: bool) -> Evaluation:
         gp, x = hyperparameters.assign(self.gp, values), self.task.x
-        gram, y = (
-            gp.kernel.upper_triangle(x),
-            self.y - np.asarray(mean_at(gp.mean, x, self.y.shape[1])),
-        )
+        gram = gp.kernel.upper_triangle(x)
+        y = self.y - np.asarray(mean_at(gp.mean, x, self.y.shape[1]))
         matrix, diagonal = gram.astype(y.dtype, copy=False), np.diag_indices(len(y))
         level = float(rounding_level(len(y), 1, len(y), gram.dtype, y.dtype))
         floor, largest = 4 * level * ("noise_var" in values), matrix[diagonal].argmax()
@@ -96,7 +95,7 @@ class ExactObjective:
             weights, on_diagonal = block(in_matrix), self.real[i] * (i == j)
             rows = weights.diagonal() * on_diagonal, in_mean[self.rows[i]] * on_diagonal[:, None]
             own = jax.tree.map(
-                lambda part: _Known(block(part.matrix)) if _is_known(part) else part,
+                lambda part: KnownMatrix(block(part.matrix)) if _is_known(part) else part,
                 parts,
                 is_leaf=_is_known,
             )
@@ -143,25 +142,14 @@ def _tile_slopes(
     return sum(map(jnp.sum, terms), jnp.zeros((), resolve_dtype()))
 
 
-class _Known(Kernel):
-    """The training matrix of a kernel that has nothing to tune, which is computed only once."""
-
-    matrix: Any
-
-    def __call__(self, x1: Inputs, x2: Inputs | None = None) -> jax.Array:
-        return self.matrix
-
-    def diag(self, x: Inputs) -> jax.Array:
-        return self.matrix.diagonal()
-
-
 def _is_known(node: Any) -> bool:
-    return isinstance(node, _Known)
+    return isinstance(node, KnownMatrix)
 
 
 def _cached(kernel: Kernel, name: str, task: Task) -> Kernel:
+    """A part that has nothing to tune is computed only once."""
     if not any(free.startswith(f"{name}.") for free in task.free):
-        return _Known(np.asarray(kernel(task.x)))
+        return KnownMatrix(np.asarray(kernel(task.x)))
     parts = {Combined: ("first", "second"), ScaledKernel: ("kernel",)}
     fields = next((fields for kind, fields in parts.items() if isinstance(kernel, kind)), ())
     new = {field: _cached(getattr(kernel, field), f"{name}.{field}", task) for field in fields}

@@ -10,17 +10,15 @@ import numpy as np
 
 from nnkernels.checks import Inputs, as_constant, is_traced
 from nnkernels.gp import cholesky as factor
-from nnkernels.gp.prediction import in_blocks
 from nnkernels.gp.solvers.base import (
     Folder,
     Problem,
     Solution,
     Solver,
-    from_precision,
     gaussian_evidence,
 )
 from nnkernels.gp.solvers.exact import TOO_LARGE, Cholesky, is_regular, repaired
-from nnkernels.gp.solvers.iterative import ConjugateGradients, Recomputed
+from nnkernels.gp.solvers.iterative import ConjugateGradients, Recomputed, held_out_by_solving
 from nnkernels.kernels.base import Kernel
 from nnkernels.memory import free_bytes, free_host_bytes
 lazy from nnkernels.scale.computed import ComputedMatrix, SharedOut
@@ -53,7 +51,7 @@ class Exact(Solver):
         if not isinstance(self.store, str | Path | None):
             raise TypeError(f"store must be a folder's path, not {self.store!r}.")
 
-    def spread(self, kernel: Kernel, rows: int) -> Kernel:
+    def shared_out(self, kernel: Kernel, rows: int) -> Kernel:
         several = rows > LARGEST_SQUARE and jax.local_device_count() > 1
         return SharedOut(kernel, self.client) if several or self.client is not None else kernel
 
@@ -76,7 +74,7 @@ class Exact(Solver):
             return _by_panels(problem, matrix) or _singular(problem, matrix, room)
         solver, source = ConjugateGradients(), "recomputed" if self.store is None else "stored"
         product = _TileProduct(matrix, Recomputed(kernel, x))
-        problem = problem._replace(kernel=self.spread(kernel, n))
+        problem = problem._replace(kernel=self.shared_out(kernel, n))
         return solver.iterate(problem, solver.anchor(problem), product, f"{source} tiles")
 
     def in_tiles(self, kernel: Kernel, x1: Inputs, x2: Inputs, store: Folder) -> TiledMatrix | None:
@@ -127,13 +125,7 @@ class Panelled(Solution):
         return gaussian_evidence((y * self.weights).sum(), 2 * jnp.log(own).sum(), y.shape)
 
     def held_out(self, problem: Problem) -> tuple[jax.Array, jax.Array]:
-        rows = np.arange(len(self.weights))
-
-        def diagonal(block: np.ndarray) -> jax.Array:
-            units = jax.nn.one_hot(block, len(rows), dtype=self.weights.dtype)
-            return (self.explained(units)[0] ** 2).sum(0)
-
-        return from_precision(self.weights, in_blocks(diagonal, rows, rows))
+        return held_out_by_solving(self)
 
 
 def _by_panels(problem: Problem, matrix: TiledMatrix) -> Panelled | None:

@@ -89,7 +89,7 @@ class Solver(eqx.Module):
         """What stays put while `fit` varies the hyperparameters, such as inducing points."""
         return None
 
-    def spread(self, kernel: Kernel, rows: int) -> Kernel:
+    def shared_out(self, kernel: Kernel, rows: int) -> Kernel:
         """The kernel as predictions compute it, which may be on other machines."""
         return kernel
 
@@ -98,7 +98,7 @@ class Solver(eqx.Module):
         if store is not None:
             raise ValueError(f"store needs the solver nk.Exact, not {type(self).__name__}.")
 
-    def is_slow_for(self, problem: Problem) -> bool:
+    def is_slow(self, problem: Problem) -> bool:
         """Whether these hyperparameters would cost too much to try at a venture."""
         return False
 

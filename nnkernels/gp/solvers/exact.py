@@ -73,12 +73,12 @@ class Factored(Solution):
 
     If A is singular, U factors A + cP instead, where P projects on A's null space. No kernel
     column has a part in that space, so predictions are those of the pseudo-inverse: the limit of
-    vanishing noise. `erased` says that this would misstate the mean for the targets.
+    vanishing noise. `rounded_away` says that this would misstate the mean for the targets.
     """
 
     upper: jax.Array
     singular: Any
-    erased: Any
+    _rounded_away: Any
 
     @property
     def method(self) -> str:
@@ -86,7 +86,7 @@ class Factored(Solution):
 
     @property
     def rounded_away(self) -> Any:
-        return self.erased
+        return self._rounded_away
 
     def explained(self, cross: jax.Array) -> tuple[jax.Array, jax.Array]:
         whitened = jnp.asarray(

@@ -61,7 +61,7 @@ class ConjugateGradients(Solver):
 
     def solve(self, problem: Problem, anchor: Inputs) -> Iterated:
         product = self._product(problem)
-        source = "a matrix in memory" if isinstance(product, _Stored) else "recomputed tiles"
+        source = "a matrix in memory" if isinstance(product, _InMemory) else "recomputed tiles"
         return self.iterate(problem, anchor, product, source)
 
     def iterate(self, problem: Problem, anchor: Inputs, product: Callable, source: str) -> Iterated:
@@ -81,7 +81,7 @@ class ConjugateGradients(Solver):
     def _product(self, problem: Problem) -> Callable:
         kernel, x, y, _ = problem
         stored = len(y) ** 2 * y.dtype.itemsize <= self.stored_bytes
-        return _Stored(kernel(x).astype(y.dtype)) if stored else Recomputed(kernel, x)
+        return _InMemory(kernel(x).astype(y.dtype)) if stored else Recomputed(kernel, x)
 
     def _system(self, problem: Problem, anchor: Inputs, product: Callable) -> System:
         preconditioner = low_rank_preconditioner(problem, anchor)
@@ -110,14 +110,18 @@ class Iterated(Solution):
         return estimated_evidence(self.system, problem.residual, self.probes)[1]
 
     def held_out(self, problem: Problem) -> tuple[jax.Array, jax.Array]:
-        """It takes a solve for every row."""
-        rows = np.arange(len(self.weights))
+        return held_out_by_solving(self)
 
-        def diagonal(block: np.ndarray) -> jax.Array:
-            units = jax.nn.one_hot(block, len(rows), dtype=self.weights.dtype).T
-            return (units * self.system.solve(units)).sum(0)
 
-        return from_precision(self.weights, in_blocks(diagonal, rows, rows))
+def held_out_by_solving(solution: Solution) -> tuple[jax.Array, jax.Array]:
+    """`held_out` for an exact solution. A⁻¹'s diagonal takes a solve for every row."""
+    rows = np.arange(len(solution.weights))
+
+    def diagonal(block: np.ndarray) -> jax.Array:
+        units = jax.nn.one_hot(block, len(rows), dtype=solution.weights.dtype)
+        return jnp.multiply(*solution.explained(units)).sum(0)
+
+    return from_precision(solution.weights, in_blocks(diagonal, rows, rows))
 
 
 def low_rank_preconditioner(problem: Problem, points: Inputs) -> Preconditioner:
@@ -142,7 +146,7 @@ def estimated_evidence(system: System, y: jax.Array, probes: int) -> tuple[jax.A
     return gaussian_evidence(terms, 0, y.shape), stderr / 2
 
 
-class _Stored(eqx.Module):
+class _InMemory(eqx.Module):
     matrix: jax.Array
 
     def __call__(self, v: jax.Array) -> jax.Array:

@@ -71,7 +71,7 @@ class KISS(Solver):
             return grid, stencils, None, inducing.choose(problem.kernel, problem.x, rank)
         return grid, stencils, _root(stencils.gram(problem.noises.mean() / problem.noises)), None
 
-    def is_slow_for(self, problem: Problem) -> bool:
+    def is_slow(self, problem: Problem) -> bool:
         return self.grid is None and self._grid(problem, LARGEST_DIRECT // 2) is None
 
     def solve(self, problem: Problem, anchor: Any) -> OnGrid:

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
 
+from nnkernels.polynomials import estrin
+
 # The least degrees that reach rounding.
 ARCSINE_DEGREE = {np.dtype(np.float32): 4, np.dtype(np.float64): 11}
 RATIO_DEGREE = {np.dtype(np.float32): 9, np.dtype(np.float64): 20}
@@ -60,12 +62,3 @@ def _shortened(taylor: list[float], end: float, degree: int) -> list[float]:
     """A series on [0, end], cut short in the Chebyshev basis."""
     short = Polynomial(taylor).convert(kind=Chebyshev, domain=[0, end]).cutdeg(degree)
     return short.convert(kind=Polynomial).coef.tolist()
-
-
-def estrin(coefficients: list, x: jax.Array) -> jax.Array:
-    """Estrin's scheme, whose chains of dependent operations are shorter than Horner's."""
-    terms: list = list(coefficients)
-    while len(terms) > 1:
-        pairs = [low + x * high for low, high in zip(terms[::2], terms[1::2], strict=False)]
-        terms, x = pairs + terms[2 * len(pairs) :], x * x
-    return terms[0]

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 
 from nnkernels.checks import Scalar, as_offset, as_real, as_scale
-from nnkernels.layers.activations.arcsine import estrin
 from nnkernels.layers.activations.base import ActivationLayer, Pair, clipped, deviation, with_slope
+from nnkernels.polynomials import estrin
 
 
 class Sin(ActivationLayer):

@@ -10,9 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnkernels.layers.activations.arcsine import estrin
 from nnkernels.layers.activations.base import Pair
 from nnkernels.layers.activations.blurred import blurred, correlation
+from nnkernels.polynomials import estrin
 from nnkernels.precision import matmul, resolve_dtype
 
 CANCELLING = 8  # weights whose sizes add up to more than this lose too many float32 digits

@@ -9,6 +9,7 @@ import numpy as np
 
 from nnkernels.checks import as_count, as_real
 from nnkernels.layers.activations.base import ActivationLayer, Pair
+from nnkernels.polynomials import horner
 
 
 class Polynomial(ActivationLayer):
@@ -27,7 +28,7 @@ class Polynomial(ActivationLayer):
         return not any(self.coefficients[::2])
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        return _horner(self.coefficients, x)
+        return horner(self.coefficients, x)
 
     def statistics(self, var: jax.Array) -> list[jax.Array]:
         """mₖ / sqrt(k!). The mean of the k-th derivative of xᵏ⁺²ʲ is (k + 2j)! (a / 2)ʲ / j!."""
@@ -35,13 +36,13 @@ class Polynomial(ActivationLayer):
         def moment(k: int) -> jax.Array:
             terms = enumerate(self.coefficients[k::2])
             weights = [p * (math.factorial(k + 2 * j) / math.factorial(j)) for j, p in terms]
-            return _horner([w / math.sqrt(math.factorial(k)) for w in weights], var / 2)
+            return horner([w / math.sqrt(math.factorial(k)) for w in weights], var / 2)
 
         return [moment(k) for k in range(len(self.coefficients))]
 
     def dual(self, cov: jax.Array, first: list, second: list) -> Pair:
         terms = [a * b for a, b in zip(first, second, strict=True)]
-        return _horner(terms, cov), _horner([k * term for k, term in enumerate(terms)][1:], cov)
+        return horner(terms, cov), horner([k * term for k, term in enumerate(terms)][1:], cov)
 
 
 class Monomial(Polynomial):
@@ -57,10 +58,3 @@ class Hermite(Polynomial):
     def __init__(self, degree: int):
         powers = np.polynomial.hermite_e.herme2poly([0] * as_count(degree, "degree", 0) + [1])
         super().__init__((powers / math.sqrt(math.factorial(degree))).tolist())
-
-
-def _horner(coefficients: Sequence, x: jax.Array) -> jax.Array:
-    total = jax.numpy.zeros_like(x)
-    for coefficient in reversed(coefficients):
-        total = total * x + coefficient
-    return total

@@ -24,7 +24,7 @@ from nnkernels.limit.steps import (
 LONGEST_BODY = 32  # steps; keeps the search linear in the depth
 
 
-def fold(steps: Steps) -> Steps:
+def fold_repeats(steps: Steps) -> Steps:
     """`steps` with each periodic run as one `Repeat`, and a slot for each step that needs one."""
     return _assign_slots(_fold_runs(steps), itertools.count())
 
