@@ -29,13 +29,14 @@ def compute(*, sizes: list[int], n_test: int) -> list[dict[str, Any]]:
 def draw(summary: nk.summaries.Summary, out: Path) -> None:
     fig, (ax,) = nk.plots.figure()
     paper = summary["published"]
-    nk.plots.points(ax, [paper["n"]], [100 * paper["accuracy"]], name="published", series=1)
-    scoring.draw_curve(ax, summary["results"], "n", "nnkernels ± s.e.")
-    ax.set_xticks(
-        ticks := [*summary["settings"]["sizes"][::2], paper["n"]], map("{:,}".format, ticks)
+    nk.plots.points(
+        ax, [paper["n"]], [100 * paper["accuracy"]], name="Garriga-Alonso et al. 2019", series=1
     )
-    nk.plots.label(ax, "Training images", "Test accuracy, %", "ConvNet GP on MNIST")
-    ax.legend(frameon=False, fontsize="small", loc="lower right")
+    scoring.draw_curve(ax, summary["results"], "n", "nnkernels ± s.e.", joined=True)
+    nk.plots.log_axis(ax, "x", [*summary["settings"]["sizes"][::2], paper["n"]])
+    nk.plots.label(
+        ax, "Training images", "Test accuracy, %", "ConvNet GP on MNIST", legend="lower right"
+    )
     nk.plots.save(fig, out / "convnet-gp.png")
 
 

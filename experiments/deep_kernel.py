@@ -147,14 +147,15 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
     nk.plots.points(
         errors, mean[3], mean[2], stderr[2], name="full batch, on its training rows", series=3
     )
-    for series, name in enumerate(("plain GP", "default"), 1):
-        for ax, value in zip((densities, errors), boston[name][0], strict=False):
+    others = {"plain GP": "plain GP", "default": "stopped on held-out rows"}
+    for series, (method, name) in enumerate(others.items(), 1):
+        for ax, value in zip((densities, errors), boston[method][0], strict=False):
             nk.plots.theory(ax, [0, mean[3, -1]], [value] * 2, name=name, series=series)
     densities.set_yscale("symlog", linthresh=1)
     densities.set_yticks([0, -0.5, -1, -3, -10, -30])
     densities.yaxis.set_major_formatter("{x:g}")
-    errors.set_ylim(-0.02, 0.75)
-    nk.plots.label(errors, "Steps", "Test RMSE", "Boston: the training rows are memorised")
+    errors.set_ylim(-0.02, 0.85)
+    nk.plots.label(errors, "Steps", "RMSE", "Boston: the training rows are memorised")
     nk.plots.label(densities, "Steps", "Test log density", "Boston: confidence runs away")
     nk.plots.save(fig, out / "deep-kernel.png")
 

@@ -81,7 +81,8 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
             nk.plots.points(ax, ratios, measured, stderr, name=f"width {width}", series=series)
             nk.plots.theory(ax, ratios, predicted, name="", series=series)
         nk.plots.theory(ax, [], [], name="first order in 1 / width", series=-1)
-        ax.set(xscale="log", yscale="log" if part == "variance" else "linear")
+        for axis in "xy" if part == "variance" else "x":
+            nk.plots.log_axis(ax, axis)
         nk.plots.label(ax, "Depth / width", axes[part], name)
     nk.plots.save(fig, out / "corrections.png")
 

@@ -67,13 +67,14 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
     results, sizes = summary["results"], summary["settings"]["sizes"]
     fig, (left, *sheets) = nk.plots.figure(1 + len(sizes))
     places = np.arange(len(sizes))
-    nk.plots.points(left, places, [row["learned"] for row in results], name="learned")
-    random = np.transpose([row["random"] for row in results])
+    nk.plots.points(left, places, [100 * row["learned"] for row in results], name="learned")
+    random = 100 * np.transpose([row["random"] for row in results])
     nk.plots.points(left, places, *random, name="random ± standard error", series=1)
     left.set_xticks(places, sizes)
-    left.set(xlim=(-0.5, len(sizes) - 0.5), ylim=(0, 1))
-    nk.plots.label(left, "Training images", "Test accuracy", "Kernel ridge regression")
-    left.legend(loc="lower left")  # with a frame, or its markers would pass for data
+    left.set(xlim=(-0.5, len(sizes) - 0.5), ylim=(0, 100))
+    nk.plots.label(
+        left, "Training images", "Test accuracy, %", "Kernel ridge regression", legend="lower left"
+    )
     for ax, size, row in zip(sheets, sizes, results, strict=True):
         images = np.array(
             [[list(bytes.fromhex(line)) for line in image] for image in row["images"]]

@@ -80,18 +80,25 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
     fig, (descent, learning) = nk.plots.figure(2)
     for series, (ridge, row) in enumerate(zip(settings["ridges"], results["widths"], strict=True)):
         nk.plots.points(
-            descent, widths, row["error"], row["stderr"], name=f"ridge {ridge:g}", series=series
+            descent,
+            widths,
+            row["error"],
+            row["stderr"],
+            name=f"ridge {ridge:g}",
+            series=series,
+            joined=True,
         )
-        nk.plots.theory(descent, widths, [row["limit"]] * len(widths), name="", series=series)
+        nk.plots.theory(descent, widths, [row["limit"]] * len(widths), name="", series=-1)
     nk.plots.theory(descent, [], [], name="infinite width", series=-1)
-    descent.set(xscale="log", yscale="log")
     nk.plots.label(
         descent, "Width", "Squared test error", f"Random features, {settings['n_train']} rows"
     )
 
     nk.plots.points(learning, sizes, curve["error"], curve["stderr"], name="measured", series=1)
     nk.plots.theory(learning, sizes, curve["predicted"], name="from the spectrum", series=-1)
-    learning.set(xscale="log", yscale="log")
+    for ax, ticks in ((descent, None), (learning, sizes)):
+        nk.plots.log_axis(ax, "x", ticks)
+        nk.plots.log_axis(ax, "y")
     title = f"Infinite width, ridge {settings['ridges'][-1]:g}"
     nk.plots.label(learning, "Training rows", "Squared test error", title)
     nk.plots.save(fig, out / "descent.png")

@@ -77,8 +77,7 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
         nk.plots.points(
             ax, reference["critical_w_var"], reference["b_var"], name="quadrature", series=1
         )
-        nk.plots.label(ax, "Weight variance", "Bias variance", title)
-        ax.legend(loc="lower right", fontsize="small")
+        nk.plots.label(ax, "Weight variance", "Bias variance", title, legend="lower right")
     for text, w_var in (("ordered", 0.4), ("chaotic", 6)):
         panels[0].text(w_var, 0.9, text, color="white")
     nk.plots.save(fig, out / "edge-of-chaos.png")

@@ -74,8 +74,9 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
     fig, (drift, *tuning) = nk.plots.figure(3 if rates else 1)
     for series, (kind, name) in enumerate(NAMES.items()):
         measured = ([row[part] for row in results[kind]] for part in ("drift", "drift_stderr"))
-        nk.plots.points(drift, widths, *measured, name=name, series=series)
-    drift.set(xscale="log", yscale="log")
+        nk.plots.points(drift, widths, *measured, name=name, series=series, joined=True)
+    nk.plots.log_axis(drift, "x", widths)
+    nk.plots.log_axis(drift, "y")
     nk.plots.label(drift, "Width", "‖Θ − Θ₀‖ / ‖Θ₀‖", "Drift of the NTK under SGD")
 
     for ax, (kind, name) in zip(tuning, NAMES.items(), strict=False):
@@ -84,8 +85,9 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
             best = np.nanargmin(losses)
             nk.plots.theory(ax, rates, losses, name=f"width {width:,}", series=series)
             nk.plots.points(ax, rates[best], losses[best], name="", series=series)
-        ax.set(xscale="log", yscale="log")
         ax.sharey(tuning[0])
+        nk.plots.log_axis(ax, "x")
+        nk.plots.log_axis(ax, "y")
         nk.plots.label(ax, "Adam's learning rate; markers at the best", "Final training loss", name)
     nk.plots.save(fig, out / "features.png")
 

@@ -20,6 +20,16 @@ HEAD = """# Results
 
 `make results` writes this page from each experiment's `summary.json`. The manual
 [discusses them](../docs/experiments.md). Add `--redraw --pdf` to a command for its figure as a PDF.
+
+## The demo
+
+Finite networks approach their limit, and infinite ones stand beside other methods, on digits.
+
+![width limit](compare/width-limit.png)
+
+![methods](compare/methods.png)
+
+`nnkernels compare` draws both.
 """
 
 

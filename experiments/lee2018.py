@@ -84,8 +84,11 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
         sizes, scores = [row["n"] for row in paper], [100 * row["accuracy"] for row in paper]
         nk.plots.theory(ax, sizes, scores, name="Lee et al. 2018", series=1)
         draw_curve(ax, ours, "n", "nnkernels ± s.e.")
-        sizes = [size for size in sizes if size not in (2000, 20000)]
-        ax.set_xticks(sizes, [f"{size / 1000:g}k" if size >= 1000 else size for size in sizes])
+        nk.plots.log_axis(
+            ax,
+            "x",
+            [size for size in sizes if size not in (2000, 5000, 20000) or case[1] != "MNIST"],
+        )
         nk.plots.label(ax, "Training images", "Test accuracy, %", " on ".join(case))
     nk.plots.save(fig, out / "accuracy.png")
 

@@ -67,14 +67,14 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
     limit, widths, narrow = results["limit"], settings["widths"], settings["narrow_widths"]
     fig, (covariance, shape, kurtosis) = nk.plots.figure(3)
 
-    name = f"{settings['networks']:,} networks"
+    name = f"{settings['networks']:,} networks ± s.e."
     nk.plots.points(
         covariance, widths, results["covariance"], results["covariance_stderr"], name=name
     )
     nk.plots.theory(
         covariance, widths, [limit["covariance"]] * len(widths), name="limit", series=-1
     )
-    covariance.set(xscale="log")
+    nk.plots.log_axis(covariance, "x", widths)
     nk.plots.label(covariance, "Width", "E[f({}) f({})]".format(*settings["x"]), "Covariance")
 
     for series, (width, density) in enumerate(
@@ -92,7 +92,8 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
     nk.plots.theory(
         kurtosis, narrow, results["predicted_kurtosis"], name="four-point vertex", series=-1
     )
-    kurtosis.set(xscale="log", yscale="log")
+    nk.plots.log_axis(kurtosis, "x", narrow)
+    nk.plots.log_axis(kurtosis, "y")
     nk.plots.label(kurtosis, "Width", "Excess kurtosis", "Distance from a Gaussian")
     nk.plots.save(fig, out / "neal.png")
 

@@ -115,10 +115,14 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
         nk.plots.theory(ax, sizes, level, name="network alone", series=-1)
         for series, kind in enumerate(kinds):
             values = np.transpose([row[kind][score] for row in grown["stores"]])
-            nk.plots.points(ax, sizes, *values, name=kind, series=series)
-        ax.set(xscale="log", ylim=(0, None))
-    nk.plots.label(errors, "Rows in the store", "Test error rate", "The store grows")
-    nk.plots.label(entropies, "Rows in the store", "Test cross-entropy")
+            nk.plots.points(ax, sizes, *values, name=kind, series=series, joined=True)
+        nk.plots.log_axis(ax, "x", sizes[::2])
+    nk.plots.label(
+        errors, "Rows in the store", "Test error rate", "A larger store makes fewer errors"
+    )
+    nk.plots.label(
+        entropies, "Rows in the store", "Test cross-entropy", "It gives better probabilities"
+    )
     nk.plots.save(fig, out / "retrieval.png")
 
 

@@ -53,9 +53,9 @@ def on_subsets(
     return [*map(score, subsets)]
 
 
-def draw_curve(ax: Axes, rows: Sequence[dict[str, Any]], along: str, name: str) -> None:
+def draw_curve(
+    ax: Axes, rows: Sequence[dict[str, Any]], along: str, name: str, joined: bool = False
+) -> None:
     x, share, stderr = np.transpose([(r[along], r["accuracy"], r["stderr"]) for r in rows])
-    nk.plots.points(ax, x, 100 * share, 100 * stderr, name=name)
-    ax.set_xscale("log")
-    ax.minorticks_off()
-    ax.set_xticks(x, [f"{tick:,.0f}" for tick in x])
+    nk.plots.points(ax, x, 100 * share, 100 * stderr, name=name, joined=joined)
+    nk.plots.log_axis(ax, "x", x)

@@ -87,9 +87,9 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
                 color=nk.plots.COLOURS[series],
                 bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.5},
             )
-    ax.set_xscale("log")
+    nk.plots.log_axis(ax, "x")
     ax.margins(x=0.1)
-    nk.plots.label(ax, "Seconds", "Test RMSE", "Solvers on the protein data")
+    nk.plots.label(ax, "Seconds, with any compilation", "Test RMSE", "Solvers on the protein data")
     nk.plots.save(fig, out / "solvers.png")
 
 

@@ -97,9 +97,7 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
             nk.plots.points(
                 ax, sizes, median, [median - low, high - median], name=name, series=series
             )
-        ax.set_xscale("log")
-        ax.set_xticks(settings["sizes"], map(str, settings["sizes"]))
-        ax.minorticks_off()
+        nk.plots.log_axis(ax, "x", settings["sizes"])
     chosen = "Effective parameters, or components used"
     nk.plots.label(complexity, "Rows", chosen, "Complexity: median and quartiles")
     nk.plots.label(error, "Rows", "RMSE against the truth", "Error")

@@ -55,10 +55,13 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
         for column, (method, forecast) in enumerate(own["forecasts"].items()):
             ax = panels[row * len(METHODS) + column]
             nk.plots.traces(ax, t[:n], [y[:n]], name="fitted to", series=-1)
-            nk.plots.traces(ax, t[n:], [y[n:]], name="held out", series=1)
+            ax.plot(t[n:], y[n:], ".", color=nk.plots.COLOURS[1], markersize=3, label="held out")
             label = f"forecast (RMSE {forecast['rmse']:.3g})"
             nk.plots.band(ax, t[n:], forecast["mean"], forecast["var"], name=label)
-            ax.set_ylim(min(y) - 0.1 * np.ptp(y), max(y) + 0.25 * np.ptp(y))
+            shown = y[(first := 2 * n // 3) :]  # the forecast is what matters
+            ax.set_xlim(t[first], t[-1])
+            ax.set_ylim(min(shown) - 0.2 * np.ptp(shown), max(shown) + 0.3 * np.ptp(shown))
+            ax.locator_params("x", integer=True)
             found = (
                 own["search"][-1][0].replace("RationalQuadratic", "RQ").replace("Periodic", "Per")
             )

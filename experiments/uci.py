@@ -123,7 +123,7 @@ def draw(summary: nk.summaries.Summary, out: Path) -> None:
         nk.plots.points(
             top, np.add([*survey], 0.2), *np.transpose([*survey.values()]), name="survey", series=1
         )
-        top.margins(y=0.2)
+        top.margins(y=0.3)
         nk.plots.label(top, "", "Test RMSE", name.capitalize())
         nk.plots.label(bottom, "", "Test log density")
     nk.plots.save(fig, out / "uci.png")

@@ -11,7 +11,7 @@ from nnkernels.plots.charts import (
     traces,
     width_limit,
 )
-from nnkernels.plots.style import COLOURS, also_as, figure, label, save
+from nnkernels.plots.style import COLOURS, also_as, figure, label, log_axis, save
 
 __all__ = [
     "COLOURS",
@@ -22,6 +22,7 @@ __all__ = [
     "heat",
     "histogram",
     "label",
+    "log_axis",
     "points",
     "reliability",
     "save",

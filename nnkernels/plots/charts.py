@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from nnkernels.limit.results import LayerKernels
-from nnkernels.plots.style import COLOURS, MARKERS, figure, label, literal
+from nnkernels.plots.style import COLOURS, MARKERS, figure, label, literal, log_axis
 
 MOST_NAMED_LAYERS = 12
 MOST_NAMED_WIDTHS = 6
@@ -24,9 +24,13 @@ def points(
     *,
     name: str,
     series: int = 0,
+    joined: bool = False,
 ) -> None:
-    """Measurements, with error bars. `series` picks the colour and the marker."""
-    marker = MARKERS[series % len(MARKERS)]
+    """Measurements, with error bars. `series` picks the colour and the marker.
+
+    If `joined`, a dotted line leads the eye from each to the next.
+    """
+    marker = MARKERS[series % len(MARKERS)] + ":" * joined
     ax.errorbar(
         x, y, error, fmt=marker, markersize=5, capsize=3, color=_colour(series), label=literal(name)
     )
@@ -100,14 +104,9 @@ def width_limit(
         points(ax, widths, error, stderr, name=name, series=series)
         line = np.asarray(error)[widest] * (widths / widths[widest]) ** slope
         theory(ax, widths, line, name="", series=series)
-    theory(ax, [], [], name=f"predicted slope, {slope:g}", series=-1)
-    ax.set(xscale="log", yscale="log")
-    low, high = ax.get_ylim()
-    ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5) if high < 100 * low else (1,)))
-    ax.yaxis.set_major_formatter("{x:g}")
-    named = widths[:: -(-len(widths) // MOST_NAMED_WIDTHS)]
-    ax.set_xticks(named, [f"{width:,}" for width in named])
-    ax.minorticks_off()
+    theory(ax, [], [], name=f"predicted slope, {slope:g}", series=-1 if len(errors) > 1 else 0)
+    log_axis(ax, "x", widths[:: -(-len(widths) // MOST_NAMED_WIDTHS)])
+    log_axis(ax, "y")
 
 
 def depth(kernels: LayerKernels) -> Figure:

@@ -8,6 +8,8 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
+from numpy.typing import ArrayLike
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -28,13 +30,26 @@ def figure(columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
     return fig, list(grid.flat)
 
 
-def label(ax: Axes, x: str, y: str, title: str = "") -> None:
-    """Name the axes, and add a legend of all that has a name."""
+def label(ax: Axes, x: str, y: str, title: str = "", legend: str = "best") -> None:
+    """Name the axes, and add a legend of all that has a name, at a place such as "lower right"."""
     ax.set_xlabel(literal(x))
     ax.set_ylabel(literal(y))
     ax.set_title(literal(title), loc="left", fontsize="medium", fontweight="bold")
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(frameon=False, fontsize="small")
+    if ax.get_legend_handles_labels()[0]:  # without a frame, its markers would pass for data
+        ax.legend(loc=legend, fontsize="small", edgecolor="0.85", fancybox=False)  # type: ignore[call-overload]
+
+
+def log_axis(ax: Axes, axis: str, ticks: ArrayLike | None = None) -> None:
+    """Make the axis "x" or "y" logarithmic, with plain numbers. Call it after the drawing."""
+    ax.set(**{f"{axis}scale": "log"})
+    own = {"x": ax.xaxis, "y": ax.yaxis}[axis]
+    low, high = own.get_view_interval()
+    if ticks is None:
+        own.set_major_locator(LogLocator(subs=(1, 2, 3, 5) if high < 100 * low else (1,)))
+    else:
+        own.set_ticks(ticks)
+    own.set_major_formatter("{x:,.10g}")
+    own.set_minor_locator(NullLocator())
 
 
 def literal(text: str) -> str:

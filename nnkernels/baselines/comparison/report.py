@@ -87,7 +87,8 @@ class Comparison:
         names = [literal(method) for method in self.scores]
         ax.set_xticks(range(len(names)), names, rotation=30, ha="right", rotation_mode="anchor")
         ax.set_xlim(-0.5, len(names) - 0.5)
-        plots.label(ax, "", self.titles[score], title)
+        better = "higher" if score == "log_density" else "lower"
+        plots.label(ax, "", f"{self.titles[score]} ({better} is better)", title)
 
 
 def _estimate(values: list[float]) -> Estimate:
