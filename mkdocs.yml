@@ -9,7 +9,7 @@ theme:
   font: false
   features: [navigation.sections, content.code.copy]
 
-markdown_extensions: [tables, pymdownx.superfences]
+markdown_extensions: [tables, pymdownx.superfences, pycon]
 
 plugins:
   - search
@@ -39,5 +39,14 @@ nav:
       - docs/baselines.md
   - Results: [results/README.md, docs/experiments.md, docs/performance.md]
   - Inside: [docs/mathematics.md, docs/architecture.md, docs/extending.md]
-  - reference.md
+  - Reference:
+      - reference/layers.md
+      - reference/activations.md
+      - reference/kernels.md
+      - reference/gaussian.md
+      - reference/solvers.md
+      - reference/finite.md
+      - reference/training.md
+      - reference/baselines.md
+      - reference/data.md
   - CHANGELOG.md

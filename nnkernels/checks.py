@@ -2,7 +2,8 @@
 
 import contextlib
 import numbers
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import equinox as eqx
@@ -39,6 +40,17 @@ def error_if[T](value: T, bad: Any, message: str, kind: type[Exception] = ValueE
     if bad:
         raise kind(message)
     return value
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """For code that we compiled and the user did not: `error_if` raises as it would outside."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if found := re.search(r"EquinoxRuntimeError: (.+)", str(error)):
+            raise ValueError(found[1]) from None
+        raise
 
 
 def branch[T](condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:

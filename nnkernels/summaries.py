@@ -31,6 +31,8 @@ def record(
     Seeds belong in `settings`. `published` holds the values that the results are compared with.
     """
     folder = Path(folder)
+    if folder.is_file():
+        raise NotADirectoryError(f"The results need a folder, but {folder} is a file.")
     folder.mkdir(parents=True, exist_ok=True)
     with replacing(folder / FILE) as draft:
         started = time.perf_counter()

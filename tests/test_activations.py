@@ -83,7 +83,7 @@ def test_a_function_that_mixes_entries_is_refused():
 
 def test_a_series_refuses_variances_beyond_its_range():
     activation = ACTIVATIONS["Series"]()
-    with pytest.raises(Exception, match="resolved only up to a variance"):
+    with pytest.raises(ValueError, match=r"^This Activation is resolved only up to a variance"):
         nk.Sequential(nk.Dense(), activation).kernels([[2 * activation.max_variance**0.5]])
 
 
@@ -158,3 +158,10 @@ def test_signal_propagation_of_sign_is_chaotic():
 
 def test_flaxs_default_gelu_holds_at_every_variance():
     assert nk.Gelu(approximate=True).approximation.max_variance == np.inf
+
+
+@pytest.mark.exhaustive
+def test_the_edge_of_chaos_is_found_below_unresolved_variances():
+    """The value is that of the closed form in docs/extending.md."""
+    wavy = nk.Activation(lambda x: x + 0.5 * jnp.sin(x))
+    assert_allclose(nk.critical_w_std(wavy, 0.25), 0.8008, atol=1e-4)

@@ -90,3 +90,11 @@ def test_a_failure_keeps_what_was_finished():
     with pytest.raises(ZeroDivisionError) as caught:
         nk.compare(X, Y, {"ridge": Ridge(), "broken": lambda *_: 1 / 0})
     assert caught.value.comparison.scores.keys() == {"ridge"}
+
+
+def test_an_overconfident_ensemble_still_beats_chance():
+    """With noisy labels, every trained step has a worse raw log density than the start."""
+    x = normal(0, 400, 8)
+    y = (x[:, 0] + 0.8 * normal(1, 400) > 0).astype(int)
+    chances = nk.methods.ensemble(x[:100], y[:100], x[100:], 0, members=2, width=128)
+    assert np.mean(chances.argmax(1) == y[100:]) > 0.65

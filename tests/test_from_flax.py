@@ -178,3 +178,10 @@ def test_casts_remat_and_a_bias_by_hand():
 
     kernels = (nk.from_flax(Module(body), FLAT).kernels(FLAT) for body in (plain, dressed))
     assert_allclose(*kernels, rtol=1e-9)
+
+
+@pytest.mark.exhaustive
+def test_a_sweeps_axis_counts_the_modules_units():
+    net = nk.from_flax(nn.Sequential([nn.Dense(8), nn.relu, nn.Dense(3)]), FLAT)
+    sweep = nk.width_sweep(net, FLAT, widths=[1, 4], draws=2, key=jax.random.key(0))
+    assert sweep.plot().axes[0].get_xticks().tolist() == [8, 32]

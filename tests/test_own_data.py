@@ -28,6 +28,10 @@ VARIANTS = {
     "title": "Cars of 2026\n\n" + CLEAN,
     "spreadsheet's title": "Cars, by price;;;\n;;;\n" + EUROPEAN,
     "names": CLEAN.replace("mass,top speed", " Mass ,TOP_SPEED").replace("price", "Price "),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
+    "invisible marks": CLEAN.replace("red", "red\0", 1).replace("top speed", "top\xa0speed\u200b"),
+    "pandas' index": "".join(map("{},{}\n".format, ["", 0, 1, 2], CLEAN.splitlines(), strict=True)),
+    "identifiers": "".join(map("{},{}\n".format, ["ID", 7, 8, 9], CLEAN.splitlines(), strict=True)),
     "last separator": CLEAN.replace("\n", ",\n"),
 }
 
@@ -72,6 +76,7 @@ def test_workbooks_and_parquet():
     book = openpyxl.Workbook()
     for row in [["Cars"], [], *csv.reader(io.StringIO(CLEAN))]:
         book.active.append([float(cell) if cell[-1].isdigit() else cell for cell in row])
+    book.create_sheet("Notes", 0).append(["Weighed in May"])
     book.save("cars.xlsx")
     Path("cars.csv").write_text(CLEAN)
     duckdb.sql("SELECT colour, \"top speed\", mass FROM 'cars.csv'").write_parquet("cars.parquet")
@@ -91,6 +96,11 @@ def test_workbooks_and_parquet():
         (CLEAN.replace("price", "cost"), CLEAN, "names a column 'price'"),
         ("mass;price\n1,500;1\n2,250;2\n", CLEAN, "'1,500'.*--decimal"),
         (EUROPEAN, "mass;top speed;colour\n1.500;90;red\n", "'1.500'.*--decimal"),
+        ("mass;price\n1;980\n2;1.840\n", "mass\n1\n", "'1.840'.*thousands"),
+        ("mass;price\n1.100;1\n1.840;2\n", "mass\n980\n", "'1.100'.*thousands"),
+        (EUROPEAN.replace("200", "1.200"), CLEAN, "'1.200'.*thousands"),
+        (CLEAN + "4.25,470,Total,13.75\n", CLEAN, "row 4 .* sums up"),
+        (CLEAN, CLEAN + "1,1,May 2027,1\n" * 6, "'May 2027'.*--ignore"),
         (CLEAN, CLEAN.replace("blue", "green"), "test.csv, row 2 .* no training row"),
         (CLEAN, CLEAN.replace("mass", "weight"), "test.csv has no column 'mass'"),
     ],
@@ -103,9 +113,24 @@ def test_a_fault_is_named(train, test, cause):
 def test_imputing_and_other_options():
     data = read(CLEAN.replace("2.25", "?"), CLEAN.replace("blue", "green"), impute=True)
     assert_array_equal([data.x[1], data.x_test[1]], [[1, 180, 1, 0], [2.25, 180, 0, 0]])
+    assert "filled in 2 cells of 'mass', 'colour'" in str(data)
+    assert_clean(read(CLEAN, CLEAN.replace("blue", "Blue"), impute=True))
     data = read(CLEAN, ignore=("Mass", "colour"), categorical=("top speed",))
     assert_array_equal(data.x, np.eye(3)[[1, 0, 2]])
     assert read("mass;price\n1,500;1\n2,250;2\n", "mass\n1\n", decimal=",").x[1] == 2.25
+
+
+def test_separators_of_thousands():
+    assert read(EUROPEAN.replace("10,25", "1.839,95")).y[0] == 1839.95
+    assert read(CLEAN.replace("10.25", '"1,234,567"')).y[0] == 1234567
+    assert read("mass;price\n1;980\n2;1.840\n", "mass\n1\n", decimal=",").y[1] == 1840
+    assert read("mass,price\n1,1.125\n2,1.840\n", "mass\n1\n").y[1] == 1.84
+
+
+def test_another_encoding_is_named():
+    Path("old.csv").write_text(CLEAN.replace("red", "grün"), "cp1252")
+    with pytest.raises(ValueError, match="Save it as CSV UTF-8"):
+        read_examples(Path("old.csv"), None, "price", Reading())
 
 
 def test_arrays():
@@ -132,7 +157,7 @@ def test_predicting_a_quantity(command, capsys):
     save("train.csv", "x constant y", x, 0 * x + 7, 1000 + 50 * np.sin(x) + normal(0, 40))
     save("test.csv", "constant x", [7, 7], [2.0, 1.0])
     assert command("predict train.csv test.csv --target y --out out.csv --kernel rbf") == 0
-    assert "40 rows to train on and 2 to predict; 2 numeric" in capsys.readouterr().out
+    assert "40 rows to train on and 2 to predict; features: 2 numeric" in capsys.readouterr().out
     found = np.genfromtxt("out.csv", delimiter=",", names=True)
     assert_allclose(found["mean"], 1000 + 50 * np.sin([2, 1]), atol=1.5)
     assert_allclose(found["std"], 1, atol=0.4)

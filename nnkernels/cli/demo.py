@@ -20,7 +20,7 @@ def run(out: Path, quick: bool, methods: Sequence[str]) -> None:
     summary = nk.summaries.record(compute, settings, out)
     comparison = nk.Comparison(**summary["results"]["comparison"])
     width_limit.draw(summary, out)
-    nk.plots.save(comparison.plot(), out / "methods.png")
+    nk.plots.save(comparison.plot("Digits"), out / "methods.png")
     console = Console(markup=False, highlight=False)
     console.print(width_limit.table(summary))
     slopes = ", ".join(f"{k} {v:.2f}" for k, v in summary["results"]["slopes"].items())

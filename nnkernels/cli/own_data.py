@@ -11,7 +11,7 @@ from rich.console import Console
 
 import nnkernels as nk
 from nnkernels.atomic import replacing
-from nnkernels.data.columns import NUMBER
+from nnkernels.data.notation import NUMBER
 from nnkernels.data.own import Examples, Reading, read_examples
 from nnkernels.data.tables import DKL, UCI
 from nnkernels.estimates import channel_mean_and_scale, mean_and_scale
@@ -76,15 +76,17 @@ def compare(
     settings = {"data": source, "target": target, "methods": methods, "splits": splits}
     summary = nk.summaries.record(compute, settings | vars(how), out)
     comparison = nk.Comparison(**summary["results"]["comparison"])
-    nk.plots.save(comparison.plot(), out / "methods.png")
+    nk.plots.save(comparison.plot(Path(source).name), out / "methods.png")
     Console(markup=False, highlight=False).print(comparison.table())
     print(f"Wrote summary.json and methods.png to {out}.")
 
 
 def _examples(source: str, target: str | None, how: Reading) -> Examples:
     if (name := source.lower()) not in BUILT_IN:
+        if not Path(source).exists():
+            raise FileNotFoundError(f"{source} is no file, nor one of {', '.join(BUILT_IN)}.")
         if target is None:
-            raise ValueError(f"A file needs --target. The built-in sets are {', '.join(BUILT_IN)}.")
+            raise ValueError("Name the column to predict with --target.")
         return read_examples(Path(source), None, target, how)
     if target is not None or how != Reading():
         raise ValueError(f"{name} is built in, and takes no options for reading a file.")

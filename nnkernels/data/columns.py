@@ -1,26 +1,27 @@
 """Turns a table's text into numbers and categories, or says which cell prevents that."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from nnkernels.data.cells import Table, simplified
+from nnkernels.data.cells import UNNAMED, Table, simplified
+from nnkernels.data.notation import NUMBER, Notation
 
-MISSING = frozenset(["", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "null"])
-NUMBER = {mark: re.compile(rf"[-+]?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?") for mark in ".,"}
-GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # a thousand and more, or a decimal comma
+MISSING = frozenset(["", "?", "-", "na", "n/a", "#n/a", "#nv", "<na>", "nan", "null"])
 NUMBERLIKE = re.compile(r"(?:[A-Z]{3} )?\W*\d")  # also amounts, dates and numbers with units
+ROW_NAMES = frozenset(map(simplified, ["id", "index", "row", "#", UNNAMED]))
+TOTALS = frozenset(["total", "totals", "grandtotal", "sum", "summe", "mean", "average"])
 MOST_CATEGORIES = 1000
 FEW_CATEGORIES = 20  # more are names, unless they repeat
-
-
-def decimal_mark(table: Table, names: Sequence[str]) -> str:
-    """The comma, if some cell shows that and none has a decimal point."""
-    cells = set().union(*(table.columns[name] for name in names))
-    commas, points = ([c for c in cells if m in c and NUMBER[m].fullmatch(c)] for m in ",.")
-    return "," if not points and not all(map(GROUPED.fullmatch, commas)) else "."
+FEW_UNKNOWN = 5  # test rows
+NO_NUMBER = (
+    "Mend it or, if the column holds dates, units or codes, name it after --ignore or "
+    "--categorical."
+)
 
 
 def is_missing(cell: str) -> bool:
@@ -41,18 +42,35 @@ def require_present(table: Table, name: str, cure: str) -> None:
             )
 
 
-def numbers(table: Table, name: str, mark: str) -> np.ndarray:
-    """With NaN for what is missing."""
-    cells, values = table.columns[name], {}
-    for cell in dict.fromkeys(cells):
-        value = float(cell.replace(mark, ".")) if NUMBER[mark].fullmatch(cell) else np.nan
-        if not np.isfinite(value) and not is_missing(cell):
+def names_rows(table: Table, name: str) -> bool:
+    cells = table.columns[name]
+    return simplified(name) in ROW_NAMES and len(set(cells)) == len(cells)
+
+
+def refuse_totals(table: Table, declared: Collection[str]) -> None:
+    """A last row of sums would pass for an outlier."""
+    for name, (*above, last) in table.columns.items():
+        if simplified(last).rstrip(":") in TOTALS and last not in above and name not in declared:
             raise ValueError(
-                f"{table.where(name, cells.index(cell))}, holds {cell!r}, which is not a number "
-                f"with the decimal mark {mark!r}. Mend it, or name the column after --categorical "
-                "or --ignore. --decimal sets the mark."
+                f"{table.where(name, len(above))}, holds {last!r}. Delete that row if it sums up "
+                "the others, or else name the column after --categorical."
             )
-        values[cell] = value
+
+
+def numbers(table: Table, name: str, notation: Notation, cure: str) -> np.ndarray:
+    """With NaN for what is missing."""
+    cells = table.columns[name]
+    values = {cell: notation.read(cell) for cell in dict.fromkeys(cells)}
+    for cell, value in values.items():
+        if math.isfinite(value) or is_missing(cell):
+            continue
+        place = f"{table.where(name, cells.index(cell))}, holds {cell!r}"
+        if notation.is_in_doubt(cell):
+            way = "Store it as a number." if table.is_typed else "Pass --decimal . or --decimal ,"
+            raise ValueError(f"{place}, whose mark may separate decimals or thousands. {way}")
+        if any(form.fullmatch(cell) for mark, form in NUMBER.items() if mark != notation.mark):
+            raise ValueError(f"{place}, but the decimal mark is {notation.mark!r}. Mend it.")
+        raise ValueError(f"{place}, which is not a plain number. {cure}")
     return np.array([values[cell] for cell in cells])
 
 
@@ -68,12 +86,16 @@ def categories(table: Table, name: str, declared: bool) -> list[str]:
         )
     spellings: dict[str, str] = {}
     for cell in () if declared else found:
-        if (other := spellings.setdefault(simplified(cell).rstrip("."), cell)) != cell:
+        if (other := spellings.setdefault(_spelling(cell), cell)) != cell:
             raise ValueError(
                 f"{table.where(name, cells.index(cell))}, holds {cell!r}, and another row "
                 f"{other!r}. Spell them alike, or name the column after --categorical."
             )
     return found
+
+
+def _spelling(cell: str) -> str:
+    return simplified(cell).rstrip(".")
 
 
 @dataclass(frozen=True)
@@ -85,26 +107,41 @@ class Feature:
     median: float = np.nan
 
     @classmethod
-    def of(cls, table: Table, name: str, mark: str, categorical: bool) -> Feature:
+    def of(cls, table: Table, name: str, notation: Notation, categorical: bool) -> Feature:
         cells = table.columns[name]
         if all(map(is_missing, cells)):
             raise ValueError(f"{table.path}, column {name!r}, is empty. Name it after --ignore.")
         if categorical or not holds_numbers(cells):
             return cls(name, categories(table, name, categorical))
-        return cls(name, None, float(np.nanmedian(numbers(table, name, mark))))
+        return cls(name, None, float(np.nanmedian(numbers(table, name, notation, NO_NUMBER))))
 
-    def encode(self, table: Table, mark: str, impute: bool) -> np.ndarray:
-        """A column for a number, and one for each category."""
+    def encode(self, table: Table, notation: Notation, impute: bool) -> tuple[np.ndarray, int]:
+        """A column for a number, or one for each category; and how many cells were filled in."""
         name = table.find(self.name)
         if not impute:
             require_present(table, name, "Fill it in, or pass --impute.")
         if self.kinds is None:
-            return np.nan_to_num(numbers(table, name, mark), nan=self.median)[:, None]
-        places = {kind: place for place, kind in enumerate(self.kinds)}
-        codes = np.array([places.get(cell, -1) for cell in table.columns[name]])
-        if not impute and codes[row := int(codes.argmin())] < 0:
-            raise ValueError(
-                f"{table.where(name, row)}, holds {table.columns[name][row]!r}, which no training "
-                "row has. Mend it, or pass --impute."
-            )
-        return (codes[:, None] == np.arange(len(places))).astype(float)
+            values = numbers(table, name, notation, NO_NUMBER)
+            return np.nan_to_num(values, nan=self.median)[:, None], int(np.isnan(values).sum())
+        codes = _codes(table, name, self.kinds, impute)
+        return (codes[:, None] == np.arange(len(self.kinds))).astype(float), int(sum(codes < 0))
+
+
+def _codes(table: Table, name: str, kinds: list[str], impute: bool) -> np.ndarray:
+    """Each cell's place among `kinds`, in any spelling that fits only one, or else -1."""
+    cells, spellings = table.columns[name], Counter(map(_spelling, kinds))
+    exact = {kind: place for place, kind in enumerate(kinds)}
+    loose = {_spelling(k): place for k, place in exact.items() if spellings[_spelling(k)] == 1}
+    codes = np.array([exact.get(cell, loose.get(_spelling(cell), -1)) for cell in cells])
+    new = [row for row in np.flatnonzero(codes < 0).tolist() if not is_missing(cells[row])]
+    if len(new) > max(FEW_UNKNOWN, len(cells) / 2):
+        raise ValueError(
+            f"{table.path}, column {name!r}, mostly holds texts that no training row has, such as "
+            f"{cells[new[0]]!r}. If they are dates or names, name the column after --ignore."
+        )
+    if new and not impute:
+        raise ValueError(
+            f"{table.where(name, new[0])}, holds {cells[new[0]]!r}, which no training row has. "
+            "Mend it, or pass --impute."
+        )
+    return codes

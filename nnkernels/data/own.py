@@ -1,15 +1,17 @@
 """A user's own files, as inputs and targets."""
 
 import zipfile
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from nnkernels.data import columns
+from nnkernels.data import columns, notation
 from nnkernels.data.cells import SUFFIXES, Table, listed, read_table, simplified
+from nnkernels.data.notation import Notation
 
 ARRAYS = (".npy", ".npz")
 MOST_NUMBERED_CLASSES, LEAST_ROWS_A_CLASS = 20, 5
@@ -31,7 +33,7 @@ class Reading:
     categorical
         Columns whose values are categories, even if they look like numbers.
     decimal
-        The decimal mark. By default it is the point, unless a file shows that it is the comma.
+        The decimal mark, if a text file does not show whether 1.840 is below two or near 2,000.
     """
 
     task: Literal["regression", "classification"] | None = None
@@ -90,39 +92,62 @@ def _from_tables(paths: Sequence[Path], target: str, how: Reading) -> tuple[list
     train = read_table(paths[0], [target])
     target = train.find(target)
     ignored, declared = ({*map(train.find, own)} for own in (how.ignore, how.categorical))
-    if not (names := [name for name in train.columns if name not in {target, *ignored}]):
+    if target in ignored:
+        raise ValueError(f"{target!r} is the target, so it cannot be ignored.")
+    columns.refuse_totals(train, declared)
+    others = [name for name in train.columns if name not in {target, *ignored}]
+    row_names = [n for n in others if n not in declared and columns.names_rows(train, n)]
+    if not (names := [name for name in others if name not in row_names]):
         raise ValueError(f"{train.path} has no column but the target to learn from.")
 
-    def mark_of(table: Table, own: Sequence[str]) -> str:
-        numeric = [table.find(name) for name in own if name not in declared]
-        return how.decimal or columns.decimal_mark(table, numeric)
-
-    mark = mark_of(train, [*names, target])
-    features = [columns.Feature.of(train, name, mark, name in declared) for name in names]
-    tests = [read_table(path, names) for path in paths[1:]]
-    marks = [mark, *(_test_mark(test, names, mark_of(test, names), mark) for test in tests)]
-    sets = [
-        np.hstack([feature.encode(table, own, how.impute) for feature in features])
-        for table, own in zip([train, *tests], marks, strict=True)
-    ]
-    columns.require_present(train, target, "Every training row needs a target.")
-    cells = train.columns[target]
-    if target not in declared and columns.holds_numbers(cells):
-        y = columns.numbers(train, target, mark)
-    else:
-        columns.categories(train, target, target in declared)
-        y = np.array(cells)
-    kinds = [feature.name for feature in features if feature.kinds is not None]
-    counted = f"{len(names) - len(kinds)} numeric features"
-    return sets, y, counted + f" and {len(kinds)} categorical ({listed(kinds)})" * bool(kinds)
+    tables = [train, *(read_table(path, names) for path in paths[1:])]
+    notations = _notations(tables, [n for n in names if n not in declared], target, how.decimal)
+    features = [columns.Feature.of(train, name, notations[0], name in declared) for name in names]
+    sets, filled = [], Counter[str]()
+    for table, own in zip(tables, notations, strict=True):
+        encoded = {feature.name: feature.encode(table, own, how.impute) for feature in features}
+        sets.append(np.hstack([values for values, _ in encoded.values()]))
+        filled += Counter({name: count for name, (_, count) in encoded.items()})
+    y = _target_column(train, target, notations[0], target in declared)
+    return sets, y, _described(features, row_names, filled)
 
 
-def _test_mark(test: Table, names: Sequence[str], own: str, training: str) -> str:
-    """After decimal commas in training, 1.234 alone could be a thousand and more."""
-    cells = set().union(*(test.columns[test.find(name)] for name in names))
-    points = [c for c in cells if "." in c and columns.NUMBER["."].fullmatch(c)]
-    shows_points = not all(columns.GROUPED.fullmatch(c.replace(".", ",")) for c in points)
-    return own if own == "," or shows_points else training
+def _notations(
+    tables: list[Table], names: list[str], target: str, decimal: str | None
+) -> list[Notation]:
+    """Each file's own or, if it shows none, the other's."""
+    cells = [{name: table.columns[table.find(name)] for name in names} for table in tables]
+    cells[0][target] = tables[0].columns[target]
+    shown = [notation.shown_by(*column for column in own.values()) for own in cells]
+    joined = ({*own.get(name, ()) for own in cells} for name in cells[0])
+    usual = next(filter(None, shown), None) or notation.presumed(joined)
+
+    def of(table: Table, own: Notation | None) -> Notation:
+        if table.is_typed:
+            return own or Notation(".", ".")
+        return Notation(decimal, ".,") if decimal else own or usual
+
+    return [*map(of, tables, shown, strict=True)]
+
+
+def _target_column(train: Table, name: str, own: Notation, categorical: bool) -> np.ndarray:
+    columns.require_present(train, name, "Every training row needs a target.")
+    if not categorical and columns.holds_numbers(train.columns[name]):
+        cure = "Mend it or, if these are labels, name the column after --categorical."
+        return columns.numbers(train, name, own, cure)
+    columns.categories(train, name, categorical)
+    return np.array(train.columns[name])
+
+
+def _described(features: list[columns.Feature], row_names: list[str], filled: Counter) -> str:
+    groups: dict[str, Collection[str]] = {
+        "numeric": [feature.name for feature in features if feature.kinds is None],
+        "categorical": [feature.name for feature in features if feature.kinds is not None],
+    }
+    kinds = (f"{len(own)} {kind} ({listed(own)})" for kind, own in groups.items() if own)
+    text = f"features: {' and '.join(kinds)}"
+    text += f"; left out as row names: {listed(row_names)}" * bool(row_names)
+    return text + f"; filled in {filled.total():,} cells of {listed(filled)}" * bool(filled)
 
 
 def _from_arrays(paths: Sequence[Path], target: str, how: Reading) -> tuple[list, Any, str]:

@@ -18,6 +18,10 @@ VARIANCES = np.geomspace(1e-12, 1e12, 241)
 FLAT = 1e-9  # a relative change below this is no change
 
 
+class _Unresolved(ValueError):
+    pass
+
+
 @dataclass(frozen=True)
 class SignalPropagation:
     """A deep stack of Dense(w_std, b_std) and `activation`, seen just before each activation.
@@ -59,9 +63,9 @@ class SignalPropagation:
             return 1.0
         start = 1.0
         for end in VARIANCES[VARIANCES > 1] if growth > 0 else VARIANCES[VARIANCES < 1][::-1]:
-            if end > getattr(self.activation, "max_variance", math.inf):
-                raise ValueError(
-                    f"The variance passes {end:.3g}, where the activation is unresolved."
+            if end > (limit := getattr(self.activation, "max_variance", math.inf)):
+                raise _Unresolved(
+                    f"The variance grows past {limit:.3g}, where the activation is unresolved."
                 )
             after = float(self._maps(end, 1.0)[0])
             if not math.isfinite(after):
@@ -135,7 +139,10 @@ def critical_w_std(activation: ActivationLayer, b_std: float = 0.0) -> float:
     """
 
     def excess(w_std: float) -> float:
-        return SignalPropagation(activation, w_std, b_std).chi - 1
+        try:
+            return SignalPropagation(activation, w_std, b_std).chi - 1
+        except _Unresolved:  # so look at smaller weights
+            return 1.0
 
     for low, high in zip(2.0 ** np.arange(-8, 8), 2.0 ** np.arange(-7, 9), strict=True):
         if excess(high) >= 0 > excess(low):
@@ -145,7 +152,7 @@ def critical_w_std(activation: ActivationLayer, b_std: float = 0.0) -> float:
             break
     raise ValueError(
         f"{type(activation).__name__} has no edge of chaos at b_std = {b_std}: χ jumps past 1, or "
-        "never reaches it."
+        "does not reach it at a variance where the activation is resolved."
     )
 
 

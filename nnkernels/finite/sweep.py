@@ -52,6 +52,8 @@ class WidthSweep:
     """Both kernels over the `widths`, with the number of `draws` that each took.
 
     `reached` is false where the draws ran out before the precision that was asked for.
+    `units_per_width` is 1 unless the network has widths of its own, as one from Flax has. A width
+    then multiplies those, and this is the first layer's.
     """
 
     widths: np.ndarray
@@ -59,6 +61,7 @@ class WidthSweep:
     reached: np.ndarray
     nngp: Convergence
     ntk: Convergence
+    units_per_width: int = 1
 
     def plot(self) -> Figure:
         """Both distances against width, beside the slope that theory predicts."""
@@ -68,8 +71,9 @@ class WidthSweep:
             if len(self.widths) > 1 and kernel.distance_stderr.all():
                 name += f", slope {kernel.rate}"
             errors[name] = kernel.distance, kernel.distance_stderr
-        plots.width_limit(ax, self.widths, errors)
-        plots.label(ax, "Width", "Relative distance of one network", "Approach to the limit")
+        plots.width_limit(ax, self.widths * self.units_per_width, errors)
+        axis = "Width" if self.units_per_width == 1 else "Units in the first layer"
+        plots.label(ax, axis, "Relative distance of one network", "Approach to the limit")
         return fig
 
 
@@ -120,7 +124,9 @@ def width_sweep(
         warnings.warn(f"{draws} draws do not reach the precision at widths {short}.", stacklevel=2)
     stacked = jax.tree.map(lambda *a: jnp.stack(a), *[(own.mean, own.stderr()) for own in found])
     kernels = (_convergence(sizes, *parts) for parts in zip(exact, *stacked, strict=True))
-    return WidthSweep(sizes, np.array([int(own.seen) for own in found]), reached, *kernels)
+    nngp, ntk = kernels
+    units = next((round(layer.width_factor) for layer in find(net, "standard")), 1)
+    return WidthSweep(sizes, np.array([int(own.seen) for own in found]), reached, nngp, ntk, units)
 
 
 @jax.jit

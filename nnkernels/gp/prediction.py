@@ -31,6 +31,7 @@ class Prediction(eqx.Module):
 
     @property
     def std(self) -> jax.Array:
+        """The root of `var`."""
         return square_root(self.var)
 
     def __iter__(self) -> Iterator[jax.Array]:

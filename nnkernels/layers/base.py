@@ -119,5 +119,8 @@ class Layer(eqx.Module):
 
 def as_network(net: object) -> Layer:
     if not isinstance(net, Layer):
-        raise TypeError(f"net must be a layer, such as a Sequential, not a {type(net).__name__}.")
+        raise TypeError(
+            f"net must be a layer, such as a Sequential, not a {type(net).__name__}. For a Flax "
+            "module, nk.from_flax(module, x) gives one."
+        )
     return net

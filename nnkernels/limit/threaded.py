@@ -10,7 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnkernels.checks import Inputs, any_not_finite, count_rows, error_if, require_finite, take_rows
+from nnkernels.checks import (
+    Inputs,
+    any_not_finite,
+    count_rows,
+    error_if,
+    plain_errors,
+    require_finite,
+    take_rows,
+)
 from nnkernels.limit.jobs import Job, require_room
 from nnkernels.limit.traced import from_triangle
 from nnkernels.loops import padded_blocks
@@ -55,7 +63,8 @@ class Compiled:
 
     def __call__(self, *args: Any) -> Any:
         call = self._compiled.result()
-        return jax.block_until_ready(call(*self._job_leaves, *jax.tree.leaves(args)))
+        with plain_errors():
+            return jax.block_until_ready(call(*self._job_leaves, *jax.tree.leaves(args)))
 
 
 @functools.lru_cache(maxsize=256)

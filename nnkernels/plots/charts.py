@@ -1,9 +1,11 @@
 """Marks that go on a panel, and whole charts made of them."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
@@ -81,9 +83,14 @@ def histogram(
     ax.stairs(density, edges, color=_colour(series), linewidth=1.2, label=literal(name))
 
 
-def heat(ax: Axes, x: ArrayLike, y: ArrayLike, values: ArrayLike, *, name: str) -> None:
-    """Values on a grid, with a row for each y, beside a colour bar."""
-    mesh = ax.pcolormesh(*map(np.asarray, (x, y, values)), cmap="viridis")
+def heat(
+    ax: Axes, x: ArrayLike, y: ArrayLike, values: ArrayLike, *, name: str, centre: Any = None
+) -> None:
+    """Values on a grid, with a row for each y. Given a `centre`, its two sides differ in colour."""
+    colours: Any = {"cmap": "viridis"}
+    if centre is not None:
+        colours = {"cmap": "RdBu_r", "norm": CenteredNorm(centre)}
+    mesh = ax.pcolormesh(*map(np.asarray, (x, y, values)), **colours)
     ax.figure.colorbar(mesh, ax=ax, label=literal(name))
 
 
@@ -104,7 +111,7 @@ def width_limit(
         points(ax, widths, error, stderr, name=name, series=series)
         line = np.asarray(error)[widest] * (widths / widths[widest]) ** slope
         theory(ax, widths, line, name="", series=series)
-    theory(ax, [], [], name=f"predicted slope, {slope:g}", series=-1 if len(errors) > 1 else 0)
+    theory(ax, [], [], name=f"lines: predicted slope, {slope:g}", series=0)
     log_axis(ax, "x", widths[:: -(-len(widths) // MOST_NAMED_WIDTHS)])
     log_axis(ax, "y")
 

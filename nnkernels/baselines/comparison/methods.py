@@ -65,10 +65,12 @@ def gp_predictions(posterior: Any, y: Any, x_test: Any) -> Any:
 
 
 def nngp(x: Any, y: Any, x_test: Any, seed: int, *, net: Layer = NET) -> Any:
+    """`gp`, with a network's NNGP."""
     return gp(x, y, x_test, seed, kernel=NNGP(net))
 
 
 def ntk(x: Any, y: Any, x_test: Any, seed: int, *, net: Layer = NET) -> Any:
+    """`gp`, with a network's NTK."""
     return gp(x, y, x_test, seed, kernel=NTK(net))
 
 
@@ -102,8 +104,9 @@ def ensemble(
     outputs = np.asarray(history.predictions, float)  # members, records, rows
     known, wanted = np.split(outputs, [len(held)], 2)
     if has_labels(y):
-        log_chances = log_softmax(known.mean(0), -1)[:, range(len(held)), y[held]]
-        best = log_chances.sum(1).argmax()
+        # Calibrated first, or an overconfident network would lose to the untrained one.
+        chances = (_calibrated(y[held], logits, logits) for logits in known.mean(0))
+        best = np.argmax([metrics.log_density(y[held], own) for own in chances])
         return _calibrated(y[held], known[:, best].mean(0), wanted[:, best].mean(0))
     errors = ((known.mean(0) - y[held]) ** 2).mean(1)
     best = errors.reshape(len(errors), -1).mean(1).argmin()

@@ -69,10 +69,10 @@ class Comparison:
         Console(file=(text := io.StringIO()), width=120, force_jupyter=False).print(self.table())
         return text.getvalue().rstrip()
 
-    def plot(self) -> Figure:
+    def plot(self, title: str = "") -> Figure:
         fig, panels = plots.figure(2, 2)
         for ax, score in zip(panels, self.titles, strict=True):
-            self.draw(ax, score)
+            self.draw(ax, score, title if ax is panels[0] else "")
         return fig
 
     def draw(self, ax: Axes, score: str, title: str = "") -> None:

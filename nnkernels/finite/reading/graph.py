@@ -181,6 +181,8 @@ class _Reader:
             reason = re.sub(r"^(Layer \d+ \(.*?\): )+", "", str(error))
             if node.name == "layer":
                 name = type(node.params["call"].module).__name__
+            elif node.name == "reduce_max":
+                reason += " If it is part of a final softmax, return the logits."
             elif not self._is_wide(node):
                 reason += " If it prepares the inputs, do that before the module gets them."
             raise _Refusal(f"from_flax cannot read {name} in {node.place}: {reason}") from None

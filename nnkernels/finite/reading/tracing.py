@@ -102,7 +102,9 @@ def _nodes(closed: Any, arguments: list[Node], outer_place: str) -> list[Node]:
     for equation in closed.jaxpr.eqns:
         name, info = equation.primitive.name, equation.source_info
         inputs = [*map(read, equation.invars)]
-        place = outer_place or f"{info.name_stack}, at {source_info_util.summarize(info)}"
+        place = outer_place or ", at ".join(
+            filter(None, map(str, (info.name_stack, source_info_util.summarize(info))))
+        )
         inner = equation.params.get("jaxpr", equation.params.get("call_jaxpr"))
         called = inner.jaxpr.debug_info.func_name if name == "custom_jvp_call" else None
         if name in ("jit", "remat2") or called in PLAIN_DERIVATIVES:

@@ -103,7 +103,8 @@ class Solver(eqx.Module):
         return False
 
     @abc.abstractmethod
-    def solve(self, problem: Problem, anchor: Any) -> Solution: ...
+    def solve(self, problem: Problem, anchor: Any) -> Solution:
+        """What the posterior predicts from."""
 
     def objective(self, problem: Problem, anchor: Any, name: str) -> jax.Array:
         """What `fit` maximises. Only its value and its gradient are used."""

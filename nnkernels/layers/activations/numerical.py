@@ -68,26 +68,36 @@ class Activation(ActivationLayer):
 
 
 class Tanh(Activation):
+    """tanh x."""
+
     def __init__(self) -> None:
         super().__init__(jnp.tanh)
 
 
 class Sigmoid(Activation):
+    """1 / (1 + exp(-x))."""
+
     def __init__(self) -> None:
         super().__init__(jax.nn.sigmoid)
 
 
 class Silu(Activation):
+    """x / (1 + exp(-x))."""
+
     def __init__(self) -> None:
         super().__init__(jax.nn.silu)
 
 
 class Softplus(Activation):
+    """log(1 + exp x)."""
+
     def __init__(self) -> None:
         super().__init__(jax.nn.softplus)
 
 
 class Elu(Activation):
+    """x above 0, and exp(x) - 1 below."""
+
     def __init__(self) -> None:
         super().__init__(jax.nn.elu)
 
@@ -125,8 +135,9 @@ def _resolve(fn: Function, tolerance: float) -> tuple[Mixture | Series, bool]:
     if form.max_variance < 1:
         raise ValueError(
             f"Activation cannot resolve {getattr(fn, '__name__', fn)} to {tolerance:g}. It may "
-            "jump, have a kink away from 0, or not be finite. Smooth it, raise `tolerance`, or "
-            "give its kernel to DualActivation."
+            "jump, have a kink away from 0, not be finite, or straighten out too slowly, as "
+            "softsign does. Raise `tolerance`, to 1e-4 or so, smooth the function, or give its "
+            "kernel to DualActivation."
         )
     return form, odd
 

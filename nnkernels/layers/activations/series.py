@@ -35,7 +35,8 @@ class Series:
             var,
             (var > self.max_variance).any(),
             f"This Activation is resolved only up to a variance of {self.max_variance:.3g}, and "
-            "its input has more. Lower w_std or b_std, or scale the inputs down.",
+            "its input has more. Lower w_std or b_std, or scale the inputs down. If the function "
+            "overflows on the way, as exp and cosh do, write it with jax.nn or jnp.logaddexp.",
         )
         nodes, weights, basis = _quadrature(2 * self.order, self.order)
         std, inverse = deviation(var)
