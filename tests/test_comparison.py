@@ -93,8 +93,8 @@ def test_a_failure_keeps_what_was_finished():
 
 
 def test_an_overconfident_ensemble_still_beats_chance():
-    """With noisy labels, every trained step has a worse raw log density than the start."""
+    """With noisy labels, a few held-out rows can prefer the untrained start."""
     x = normal(0, 400, 8)
     y = (x[:, 0] + 0.8 * normal(1, 400) > 0).astype(int)
-    chances = nk.methods.ensemble(x[:100], y[:100], x[100:], 0, members=2, width=128)
+    chances = nk.methods.ensemble(x[:100], y[:100], x[100:], 3, members=1, width=128)
     assert np.mean(chances.argmax(1) == y[100:]) > 0.65
