@@ -9,7 +9,7 @@ theme:
   font: false
   features: [navigation.sections, content.code.copy]
 
-markdown_extensions: [tables, pymdownx.superfences, pycon]
+markdown_extensions: [tables, pymdownx.superfences]
 
 plugins:
   - search
@@ -20,6 +20,7 @@ plugins:
           options:
             docstring_style: google
             docstring_options: {warn_unknown_params: false, warnings: false}
+            extensions: [docs/doctests.py]
             merge_init_into_class: true
             show_root_heading: true
             show_root_full_path: false

@@ -39,7 +39,7 @@ def module(name: str) -> ModuleType:
 
 def is_finished(name: str) -> bool:
     """With today's settings, so a quick run does not count."""
-    if not (RESULTS / name / nk.summaries.FILE).exists():
+    if not (RESULTS / name / nk.summaries.FILE).exists() or not [*(RESULTS / name).glob("*.png")]:
         return False
     return nk.summaries.load(RESULTS / name)["settings"] == json.loads(
         json.dumps(module(name).SETTINGS)
@@ -81,6 +81,8 @@ def main(*, again: bool = False, run: bool = True) -> None:
         if subprocess.run([sys.executable, "-m", f"experiments.{name}"], check=False).returncode:
             failed.append(name)
     (RESULTS / "README.md").write_text(page(), encoding="utf-8")
+    if absent := [name for name in NAMES if not is_finished(name)]:
+        print(f"The page leaves out what has no full run: {', '.join(absent)}")
     if failed:
         sys.exit(f"These failed: {', '.join(failed)}")
 

@@ -106,5 +106,10 @@ def mean_and_scale(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def channel_mean_and_scale(x: Any) -> tuple[np.ndarray, np.ndarray]:
-    """For each feature of a table, or each channel of images and sequences."""
-    return mean_and_scale(np.asarray(x, float).reshape(-1, x.shape[-1]))
+    """For each feature of a table, or each channel of images and sequences.
+
+    A constant one becomes 0 in new rows too, since nothing says what a change in it would do.
+    """
+    columns = np.asarray(x, float).reshape(-1, x.shape[-1])
+    mean, scale = mean_and_scale(columns)
+    return mean, np.where(varies(columns), scale, np.inf)

@@ -70,7 +70,7 @@ def test_a_method_learns_is_calibrated_and_ignores_other_test_rows(name, y):
     ("options", "message"),
     [
         ({"splits": [(range(100), range(99, 120))]}, "row 99 for both"),
-        ({"y": Y.astype(int)}, 'task="regression"'),
+        ({"y": Y.astype(int)}, "set the task to regression"),
         ({"y": [None, *NAMES[1:]]}, "no label in row 0"),
         ({"x": pd.DataFrame(X).assign(town="Leeds")}, "town"),
         ({"y": X, "methods": {"mine": lambda x, y, z, seed: z[:, :1]}}, r"shape \(48, 3\)"),

@@ -28,6 +28,8 @@ VARIANTS = {
     "title": "Cars of 2026\n\n" + CLEAN,
     "spreadsheet's title": "Cars, by price;;;\n;;;\n" + EUROPEAN,
     "names": CLEAN.replace("mass,top speed", " Mass ,TOP_SPEED").replace("price", "Price "),
+    "the target as title": "Price\n\n" + CLEAN,
+    "NumPy's header": "# " + CLEAN.replace("-", "\N{MINUS SIGN}"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
     "invisible marks": CLEAN.replace("red", "red\0", 1).replace("top speed", "top\xa0speed\u200b"),
     "pandas' index": "".join(map("{},{}\n".format, ["", 0, 1, 2], CLEAN.splitlines(), strict=True)),
@@ -86,11 +88,11 @@ def test_workbooks_and_parquet():
 @pytest.mark.parametrize(
     ("train", "test", "cause"),
     [
-        (CLEAN.replace("180", "fast"), CLEAN, "row 2 .* 'top speed', holds 'fast'"),
-        (CLEAN.replace("0,", "0 km/h,"), CLEAN, "row 1 .* holds '200 km/h'"),
-        (CLEAN.replace("2.25", ""), CLEAN, "row 2 .* 'mass', has no value"),
-        (CLEAN.replace("-3.5", "NA"), CLEAN, "row 3 .* needs a target"),
-        (CLEAN.replace("2.25", "2,25"), CLEAN, "row 2 .* has no name"),
+        (CLEAN.replace("180", "fast"), CLEAN, "row 3,.* 'top speed', holds 'fast'"),
+        (CLEAN.replace("0,", "0 km/h,"), CLEAN, "row 2,.* holds '200 km/h'"),
+        (CLEAN.replace("2.25", ""), CLEAN, "row 3,.* 'mass', has no value"),
+        (CLEAN.replace("-3.5", "NA"), CLEAN, "row 4,.* needs a target"),
+        (CLEAN.replace("2.25", "2,25"), CLEAN, "row 3,.* has no name"),
         (CLEAN.replace("blue", "Red"), CLEAN, "Spell them alike"),
         (CLEAN.replace("colour", "Mass"), CLEAN, "two columns named"),
         (CLEAN.replace("price", "cost"), CLEAN, "names a column 'price'"),
@@ -99,9 +101,14 @@ def test_workbooks_and_parquet():
         ("mass;price\n1;980\n2;1.840\n", "mass\n1\n", "'1.840'.*thousands"),
         ("mass;price\n1.100;1\n1.840;2\n", "mass\n980\n", "'1.100'.*thousands"),
         (EUROPEAN.replace("200", "1.200"), CLEAN, "'1.200'.*thousands"),
-        (CLEAN + "4.25,470,Total,13.75\n", CLEAN, "row 4 .* sums up"),
+        ("mass,price\n1840,1.5\n980,2\n", "mass\n1.840\n980\n", "'1.840'.*thousands"),
+        ("mass;price\n1.840;2.500\n2.125;3.250\n", "mass\n1.100\n", "'1.840'.*thousands"),
+        ("mass,price\nND,1\nND,2\nND,3\n1.5,4\n2.5,5\n", CLEAN, "row 2,.* holds 'ND'"),
+        (CLEAN.replace("red", '"'), CLEAN, "row 2,.* swallows rows"),
+        (CLEAN, "mass,top speed,colour,price\n1,2,90,red,\n2,3,80,red,\n", "row names"),
+        (CLEAN + "4.25,470,Total,13.75\n", CLEAN, "row 5,.* sums up"),
         (CLEAN, CLEAN + "1,1,May 2027,1\n" * 6, "'May 2027'.*--ignore"),
-        (CLEAN, CLEAN.replace("blue", "green"), "test.csv, row 2 .* no training row"),
+        (CLEAN, CLEAN.replace("blue", "green"), "test.csv, row 3,.* no training row"),
         (CLEAN, CLEAN.replace("mass", "weight"), "test.csv has no column 'mass'"),
     ],
 )
@@ -127,6 +134,34 @@ def test_separators_of_thousands():
     assert read("mass,price\n1,1.125\n2,1.840\n", "mass\n1\n").y[1] == 1.84
 
 
+def test_decimal_commas_in_every_column():
+    data = read("mass;price\n1,5;2,5\n2,5;3,5\n", "mass\n0,5\n")
+    assert (data.x.tolist(), data.x_test.tolist()) == ([[1.5], [2.5]], [[0.5]])
+
+
+def test_no_row_is_dropped_quietly():
+    assert len(read(CLEAN, "mass,top speed,colour,n\n1,1,red,'t\n2,2,red,s'\n").x_test) == 2
+    assert "empty rows left out: 1" in str(read(CLEAN, CLEAN.replace("7\n", "7\n,,,\n")))
+
+
+def test_declared_categories():
+    train, test = "part,code,price\nNa,1,0.5\nK,2,1.5\n", "part,code\nNa,2.0\n"
+    assert read(train, test, categorical=("part", "code")).x_test.tolist() == [[0, 1, 0, 1]]
+
+
+def test_sheets_with_numbers_and_with_text():
+    book = openpyxl.Workbook()
+    for name, rows in {"old": [[1.125, 1.5], [980, 2]], "new": [["1.840", 1]]}.items():
+        sheet = book.create_sheet(name)
+        for row in [["mass", "price"], *rows]:
+            sheet.append(row)
+    book.save(path := Path("book.xlsx"))
+    with pytest.raises(ValueError, match="--sheet"):
+        read_examples(path, path, "price", Reading())
+    data = read_examples(path, path, "price", Reading(sheet=("old", "New"), decimal=","))
+    assert (data.x.tolist(), data.x_test.tolist()) == ([[1.125], [980]], [[1840]])
+
+
 def test_another_encoding_is_named():
     Path("old.csv").write_text(CLEAN.replace("red", "grün"), "cp1252")
     with pytest.raises(ValueError, match="Save it as CSV UTF-8"):
@@ -139,6 +174,9 @@ def test_arrays():
     np.save("test.npy", images[:3])
     data = read_examples(Path("train.npz"), Path("test.npy"), "label", Reading())
     assert (data.classes, data.x_test.shape) == (["0", "1"], (3, 4, 4, 1))
+    np.savez("train.npz", x=X, y=["a", "", "b"])
+    with pytest.raises(ValueError, match="no label in row 1"):
+        read_examples(Path("train.npz"), None, "y", Reading())
     np.save("table.npy", np.c_[X, Y])
     np.save("test.npy", X)
     assert_clean(read_examples(Path("table.npy"), Path("test.npy"), "-1", Reading()))
@@ -155,12 +193,21 @@ def save(name, header, *columns):
 def test_predicting_a_quantity(command, capsys):
     x = np.linspace(0, 3, 40)
     save("train.csv", "x constant y", x, 0 * x + 7, 1000 + 50 * np.sin(x) + normal(0, 40))
-    save("test.csv", "constant x", [7, 7], [2.0, 1.0])
+    save("test.csv", "constant x", [7, 2027], [2.0, 1.0])
     assert command("predict train.csv test.csv --target y --out out.csv --kernel rbf") == 0
     assert "40 rows to train on and 2 to predict; features: 2 numeric" in capsys.readouterr().out
     found = np.genfromtxt("out.csv", delimiter=",", names=True)
     assert_allclose(found["mean"], 1000 + 50 * np.sin([2, 1]), atol=1.5)
     assert_allclose(found["std"], 1, atol=0.4)
+
+
+@pytest.mark.exhaustive
+def test_a_column_that_is_constant_in_the_tuned_rows(monkeypatch):
+    monkeypatch.setattr(nk.methods, "FITTED_ROWS", 30)
+    x = np.c_[normal(0, 40), np.zeros(40)]
+    x[np.random.default_rng(0).permutation(40)[-1], 1] = 1
+    mean, var = nk.methods.nngp(x, 2 * x[:, 0] + 0.1 * normal(1, 40), np.array([[0.5, -1]]), 0)
+    assert abs(mean[0] - 1) < 0.2 and var[0] < 0.1
 
 
 def test_a_large_table_gets_inducing_points(command, capsys, monkeypatch):

@@ -76,7 +76,8 @@ def compare(
     settings = {"data": source, "target": target, "methods": methods, "splits": splits}
     summary = nk.summaries.record(compute, settings | vars(how), out)
     comparison = nk.Comparison(**summary["results"]["comparison"])
-    nk.plots.save(comparison.plot(Path(source).name), out / "methods.png")
+    title = Path(source).name * source.isascii()  # the plots' font lacks most other scripts
+    nk.plots.save(comparison.plot(title), out / "methods.png")
     Console(markup=False, highlight=False).print(comparison.table())
     print(f"Wrote summary.json and methods.png to {out}.")
 

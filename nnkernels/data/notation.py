@@ -19,6 +19,10 @@ AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}", re.ASCII)
 WHOLE = re.compile(r"[-+]?\d+", re.ASCII)
 
 
+class Number(str):
+    """A cell that its file holds as a number, so that no notation applies."""
+
+
 class Notation(NamedTuple):
     """The decimal `mark`, and the marks whose meaning is `settled` even in a cell like 1.840."""
 
@@ -26,11 +30,13 @@ class Notation(NamedTuple):
     settled: str
 
     def is_in_doubt(self, cell: str) -> bool:
-        found = AMBIGUOUS.fullmatch(cell)
+        found = _ambiguous(cell)
         return found is not None and found[1] not in self.settled
 
     def read(self, cell: str) -> float:
         """NaN unless it is surely a number."""
+        if isinstance(cell, Number):
+            return float(cell)
         if not NUMBER[self.mark].fullmatch(cell) or self.is_in_doubt(cell):
             return math.nan
         return float(re.sub(f"[{GROUP_MARKS[self.mark]}]", "", cell).replace(self.mark, "."))
@@ -38,15 +44,16 @@ class Notation(NamedTuple):
 
 def shown_by(cells: Iterable[str]) -> Notation | None:
     """The decimal mark of most of the cells that can be read in only one way, if there are any."""
-    readings = ([mark for mark, form in NUMBER.items() if form.fullmatch(c)] for c in set(cells))
+    spelled = {cell for cell in cells if not isinstance(cell, Number)}
+    readings = ([mark for mark, form in NUMBER.items() if form.fullmatch(c)] for c in spelled)
     votes = Counter(marks[0] for marks in readings if len(marks) == 1)
     return Notation(mark := max(NUMBER, key=votes.__getitem__), mark) if votes else None
 
 
-def presumed(columns: Iterable[Collection[str]]) -> Notation:
-    """If no cell shows the mark it is the point, unless a column has both 980 and 1.840."""
-    mixed = any(
-        any(map(WHOLE.fullmatch, cells)) and any(map(AMBIGUOUS.fullmatch, cells))
-        for cells in columns
-    )
-    return Notation(".", "" if mixed else ".")
+def may_be_thousands(cells: Collection[str]) -> bool:
+    """As 1.840 may be beside 980."""
+    return any(map(WHOLE.fullmatch, cells)) and any(map(_ambiguous, cells))
+
+
+def _ambiguous(cell: str) -> re.Match | None:
+    return None if isinstance(cell, Number) else AMBIGUOUS.fullmatch(cell)

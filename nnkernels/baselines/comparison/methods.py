@@ -26,6 +26,7 @@ from nnkernels.baselines.processes.tasks import DataTasks
 from nnkernels.baselines.processes.training import train_neural_process
 from nnkernels.baselines.retrieval import Datastore
 from nnkernels.baselines.rows import HELD_OUT, hold_out
+from nnkernels.checks import varies
 from nnkernels.data.preparation import one_hot
 from nnkernels.finite.training import train_ensemble
 from nnkernels.gp.classification import Classifier
@@ -54,6 +55,9 @@ def gp(x: Any, y: Any, x_test: Any, seed: int, *, kernel: Kernel = MATERN) -> An
 def tuned_posterior(x: Any, y: Any, seed: int, kernel: Kernel, exact: bool = False) -> Any:
     targets, fitted = _targets(y), np.random.default_rng(seed).permutation(len(y))[:FITTED_ROWS]
     per_feature = x.ndim == 2 and 1 < x.shape[1] <= MOST_SCALES
+    varied = varies(x[fitted].reshape(-1, x.shape[-1]))
+    if varied.any() and not varied.all():  # the fit would leave the others' scales arbitrary
+        kernel = kernel.on(np.flatnonzero(varied).tolist())
     model = GP(kernel, 0.1).fit(x[fitted], targets[fitted], per_feature=per_feature, seed=seed)
     return _conditioned(model, x, targets, exact)
 

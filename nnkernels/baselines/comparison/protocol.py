@@ -136,7 +136,9 @@ def _targets(y: Any, task: str | None, n: int) -> tuple[str, np.ndarray, np.ndar
 
 
 def _pairs(splits: Any, x: Any, y: Any, classes: Any, seed: int) -> list[list[np.ndarray]]:
-    cure = 'Drop or merge rare classes or, if y is a quantity, pass task="regression".'
+    cure = "Drop or merge rare classes or, for a quantity, set the task to regression."
+    if len(y) <= FEWEST_ROWS:
+        raise ValueError(f"A comparison needs over {FEWEST_ROWS} rows, but there are {len(y)}.")
     if classes is not None and (counts := np.bincount(y)).min() < 2:
         raise ValueError(f"The class {classes[counts.argmin()]} has only one row. {cure}")
     if isinstance(splits, numbers.Number):
