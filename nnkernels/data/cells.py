@@ -10,7 +10,7 @@ from nnkernels.data.notation import WHOLE, Number
 from nnkernels.data.sheets import HEADER_WITHIN, Sheet, read_sheets
 from nnkernels.memory import require_memory
 
-UNNAMED = "(no name)"  # a first column, as pandas and R write their row names
+UNNAMED = "the first column"  # if it has no name, as pandas and R write their row names
 TIDIED = str.maketrans({"\0": None, "\u200b": None, "\ufeff": None, "\N{MINUS SIGN}": "-"})
 BYTES_PER_BYTE = 30  # Python's strings, beside the file's size
 

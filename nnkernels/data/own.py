@@ -159,7 +159,7 @@ def _described(
 ) -> str:
     groups: dict[str, Collection[str]] = {
         "numeric": [feature.name for feature in features if feature.kinds is None],
-        "categorical": [feature.name for feature in features if feature.kinds is not None],
+        "categorical": [f"{own.name}: {len(own.kinds)} kinds" for own in features if own.kinds],
     }
     kinds = (f"{len(own)} {kind} ({listed(own)})" for kind, own in groups.items() if own)
     text = f"features: {' and '.join(kinds)}"

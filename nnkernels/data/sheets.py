@@ -13,7 +13,7 @@ lazy import python_calamine
 from nnkernels.data.notation import Number
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
-SEPARATORS = "\t,;|"  # one column gets the first, which no number holds
+SEPARATORS = "\t;|,"  # in a tie the comma comes last, since numbers may hold it
 HEADER_WITHIN = 50  # rows
 
 
