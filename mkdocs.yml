@@ -39,7 +39,7 @@ nav:
       - docs/methods.md
       - docs/baselines.md
   - Results: [results/README.md, docs/experiments.md, docs/performance.md]
-  - Inside: [docs/mathematics.md, docs/architecture.md, docs/extending.md]
+  - Inside: [docs/mathematics.md, docs/limits.md, docs/architecture.md, docs/extending.md]
   - Reference:
       - reference/layers.md
       - reference/activations.md
