@@ -9,7 +9,7 @@ from typing import Any
 import nnkernels as nk
 from experiments import runner, scoring
 
-SETTINGS = {"sizes": [10, 20, 40, 80, 160, 320, 640], "n_test": 1000}
+SETTINGS = {"sizes": [10, 20, 40, 80, 160, 320, 640, 1280], "n_test": 1000}
 QUICK = {"sizes": [10, 40], "n_test": 50}
 
 
@@ -22,10 +22,9 @@ def compute(*, sizes: list[int], n_test: int) -> list[dict[str, Any]]:
 
 def draw(summary: nk.summaries.Summary, out: Path) -> None:
     fig, (ax,) = nk.plots.figure()
-    scoring.draw_curve(ax, summary["results"], "n", "Myrtle-5 NNGP ± s.e.")
+    scoring.draw_curve(ax, summary["results"], "n", "Myrtle-5 NNGP ± s.e.", joined=True)
     title = f"CIFAR-10, on {summary['settings']['n_test']:,} test images"
-    nk.plots.label(ax, "Training images", "Test accuracy, %", title)
-    ax.legend(frameon=False, fontsize="small", loc="lower right")
+    nk.plots.label(ax, "Training images", "Test accuracy, %", title, legend="lower right")
     nk.plots.save(fig, out / "myrtle.png")
 
 
