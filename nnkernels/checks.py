@@ -1,6 +1,7 @@
 """Checks that turn bad arguments and bad results into errors, under `jit` too."""
 
 import contextlib
+import logging
 import numbers
 import re
 from collections.abc import Callable, Collection, Iterator
@@ -20,6 +21,7 @@ type Scalar = float | jax.Array
 
 TOO_LARGE = "The result overflows its number type. Scale the targets or the kernel down."
 
+_CALLBACK_LOG = logging.getLogger("jax._src.callback")  # gets the traceback of each `error_if`
 _probe = jax.jit(lambda: 0)  # gives a tracer whenever its caller is being staged
 
 
@@ -45,12 +47,19 @@ def error_if[T](value: T, bad: Any, message: str, kind: type[Exception] = ValueE
 @contextlib.contextmanager
 def plain_errors() -> Iterator[None]:
     """For code that we compiled and the user did not: `error_if` raises as it would outside."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and "EquinoxRuntimeError" in repr(record.exc_info[0]))
+
+    _CALLBACK_LOG.addFilter(is_news)
     try:
         yield
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if found := re.search(r"EquinoxRuntimeError: (.+)", str(error)):
             raise ValueError(found[1]) from None
         raise
+    finally:
+        _CALLBACK_LOG.removeFilter(is_news)
 
 
 def branch[T](condition: Any, if_true: Callable[[], T], if_false: Callable[[], T]) -> T:

@@ -58,6 +58,7 @@ def activations():
         "Silu": nk.Silu,
         "Softplus": nk.Softplus,
         "Elu": nk.Elu,
+        "Spline": lambda: nk.Activation(jax.nn.hard_swish),
         "Series": lambda: nk.Activation(jax.lax.sin),
     }
 

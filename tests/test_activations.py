@@ -70,7 +70,59 @@ def test_any_function(fn):
     assert relative_error(nk.Activation(fn), 0.3, 2.0) < 1e-6
 
 
-@pytest.mark.parametrize("fn", [jnp.sign, jax.nn.hard_tanh, jnp.log])
+def between_cuts(cuts):
+    """Gauss-Legendre for a standard normal, on panels that end at `cuts`. Each row has its own."""
+    grid = np.broadcast_to(np.linspace(-9, 9, 13), (*cuts.shape[:-1], 13))
+    edges = np.sort(np.concatenate([grid, cuts.clip(-9, 9)], -1))[..., None]
+    (nodes, weights), half = np.polynomial.legendre.leggauss(16), np.diff(edges, axis=-2) / 2
+    z = edges[..., :-1, :] + half * (nodes + 1)
+    mass = half * weights * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
+    return (own.reshape(*cuts.shape[:-1], -1) for own in (z, mass))
+
+
+SPLINES = {
+    "relu6": (jax.nn.relu6, [0, 6]),
+    "hard tanh": (jax.nn.hard_tanh, [-1, 1]),
+    "hard swish": (jax.nn.hard_swish, [-3, 3]),
+    "Huber": (lambda x: jnp.where(abs(x) < 1, x * x / 2, abs(x) - 0.5), [-1, 1]),
+    "both on one side": (lambda x: jnp.clip(x, -3, -2), [-3, -2]),
+}
+
+
+@pytest.mark.parametrize("name", everyday(SPLINES, ["relu6", "hard swish"]))
+def test_kinks_away_from_zero(name):
+    fn, knots = SPLINES[name]
+    activation, knots = nk.Activation(fn), np.array(knots)
+    both = jax.jit(lambda x: jnp.stack(jax.jvp(fn, (x,), (jnp.ones_like(x),))))
+    dual = jax.jit(lambda c, *own: activation.dual(c, *map(activation.statistics, own)))
+    for std1, std2, rho in [(1, 2, 0.9), (3, 3, 1), (3, 3, -1), (30, 5, -0.3), (0.1, 2, 0.5)]:
+        u, outer = between_cuts(np.r_[knots / std1, knots / std2 / rho])
+        sine = np.sqrt(1 - rho**2)
+        rest, inner = between_cuts((knots / std2 - rho * u[:, None]) / max(sine, 1e-9))
+        given_u = (both(std2 * (rho * u[:, None] + sine * rest)) * inner).sum(-1)
+        ours = dual(*np.array([[rho * std1 * std2], [std1**2], [std2**2]], float))
+        assert_allclose(np.ravel(ours), (both(std1 * u) * given_u) @ outer, rtol=1e-9, atol=1e-13)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["relu6", "hard swish"])
+def test_a_splines_gradient_matches_differences(name):
+    x = 3 * normal(0, 4, 3)
+
+    @jax.jit
+    def total(w_std):
+        net = nk.architectures.mlp(2, nk.Activation(SPLINES[name][0]), w_std=w_std, b_std=0.5)
+        return jnp.array(net.kernels(x, np.r_[x, -x])).sum()
+
+    assert_allclose(jax.grad(total)(1.5), (total(1.5001) - total(1.4999)) / 2e-4, rtol=1e-5)
+
+
+@pytest.mark.exhaustive
+def test_softsign():
+    assert relative_error(nk.Activation(jax.nn.soft_sign), 0.3, 200.0) < 1e-6
+
+
+@pytest.mark.parametrize("fn", [jnp.sign, lambda x: x * (x > 1), jnp.log])
 def test_a_function_that_cannot_be_resolved_is_refused(fn):
     with pytest.raises(ValueError, match="cannot resolve"):
         nk.Activation(fn)
@@ -81,10 +133,11 @@ def test_a_function_that_mixes_entries_is_refused():
         nk.Activation(jax.nn.softmax)
 
 
-def test_a_series_refuses_variances_beyond_its_range():
+def test_a_series_refuses_variances_beyond_its_range(caplog):
     activation = ACTIVATIONS["Series"]()
     with pytest.raises(ValueError, match=r"^This Activation is resolved only up to a variance"):
         nk.Sequential(nk.Dense(), activation).kernels([[2 * activation.max_variance**0.5]])
+    assert not caplog.records
 
 
 @pytest.mark.parametrize("name", everyday(ACTIVATIONS, ["Step", "Gelu", "Gabor", "Cos", "Series"]))

@@ -64,3 +64,11 @@ def deviation(var: jax.Array) -> Pair:
     silent = var <= 0
     std = jnp.sqrt(jnp.where(silent, 1, var))
     return jnp.where(silent, 0, std), jnp.where(silent, 0, 1 / std)
+
+
+def cosine_and_margin(cov: jax.Array, first: Pair, second: Pair) -> Pair:
+    """cos θ and 1 - |cos θ|, given the `deviation` of each input."""
+    cosine = cov * (first[1] * second[1])
+    # θ has infinite slope at ±1, where a rounding error would cost half the digits.
+    margin = 1 - jnp.abs(cosine)
+    return cosine, jnp.where(margin < 8 * jnp.finfo(cov.dtype).eps, 0, margin)

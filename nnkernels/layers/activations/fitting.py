@@ -10,10 +10,11 @@ import scipy.optimize
 import scipy.special
 
 from nnkernels.layers.activations.mixture import Mixture
+from nnkernels.progress import track
 
 type Sampler = Callable[[np.ndarray], np.ndarray]  # x -> the stack of φ(x) and φ'(x)
 
-MOST_TERMS = 28
+MOST_TERMS = 50  # softsign needs nearly all
 PATIENCE = 10  # terms that may pass without halving the error. GELU's tanh form is that slow
 VARIANCES = np.r_[np.geomspace(1e-8, 1e8, 33), np.geomspace(1e12, 1e96, 8)]
 LOG_BLUR_RANGE = (-40, 30)
@@ -32,7 +33,7 @@ def fit(sample: Sampler, tolerance: float) -> Mixture | None:
         return None
     logs: tuple[float, ...] = ()
     errors = [math.inf] * PATIENCE
-    while True:
+    for _ in track(range(MOST_TERMS), MOST_TERMS, "Fitting the activation"):
         odd, even = problem.solve(logs)[2]
         errors.append(check.error(logs, odd, even))
         if errors[-1] <= tolerance:
@@ -44,9 +45,10 @@ def fit(sample: Sampler, tolerance: float) -> Mixture | None:
                 tuple(even[:-1].tolist()),
                 errors[-1],
             )
-        if len(logs) == MOST_TERMS or min(errors[-PATIENCE:]) > min(errors[:-PATIENCE]) / 2:
-            return None
+        if min(errors[-PATIENCE:]) > min(errors[:-PATIENCE]) / 2:
+            break
         logs = problem.with_one_more(logs)
+    return None
 
 
 class _Problem:

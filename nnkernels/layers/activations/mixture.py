@@ -1,8 +1,6 @@
 """A sum of blurred steps and kinks, whose Gaussian expectations have closed forms."""
 
-import functools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +10,7 @@ import numpy as np
 
 from nnkernels.layers.activations.base import Pair
 from nnkernels.layers.activations.blurred import blurred, correlation
+from nnkernels.layers.activations.terms import Means, sum_over_pairs, with_quadratic
 from nnkernels.polynomials import estrin
 from nnkernels.precision import matmul, resolve_dtype
 
@@ -28,7 +27,7 @@ class Mixture:
     kernels of Sign and Abs at the blurred correlation, whatever the variances are.
     """
 
-    polynomial: tuple[float, ...]
+    quadratic: tuple[float, ...]
     blurs: tuple[float, ...]
     steps: tuple[float, ...]
     kinks: tuple[float, ...]
@@ -41,30 +40,27 @@ class Mixture:
         blurs, steps, kinks = (np.array(v, var.dtype) for v in (self.blurs, self.steps, self.kinks))
         std = jnp.sqrt(var[..., None] + blurs)
         terms = (kinks * var[..., None] / (std + np.sqrt(blurs)), steps / std, kinks / std)
-        mean, slope, bend = (math.sqrt(2 / math.pi) * term.sum(-1) for term in terms)
+        means = Means(*(math.sqrt(2 / math.pi) * term.sum(-1) for term in terms))
         # Moments for every position of an image would take too much memory.
         powers = _powers(std, steps, kinks) if var.ndim == 1 and self.blurs else None
-        return _Own(var, mean + self.polynomial[0] + self.polynomial[2] * var, slope, bend, powers)
+        return _Own(var, means, powers)
 
     def dual(self, cov: jax.Array, first: _Own, second: _Own) -> Pair:
-        c, line, curve = cov.astype(first.var.dtype), self.polynomial[1], 2 * self.polynomial[2]
+        c = cov.astype(first.var.dtype)
         if first.powers is None or second.powers is None:
-            product, slope = self._by_pairs(c, first.var, second.var)
+            sums = self._by_pairs(c, first.var, second.var)
         else:
             one, two = first.powers, second.powers
             t = c * one.inverse * two.inverse
             largest = jnp.minimum((t * t).max(), 1)
             dropped = largest**ORDERS * one.tail.max() * two.tail.max()
-            product, slope = jax.lax.cond(
+            sums = jax.lax.cond(
                 dropped < 256 * jnp.finfo(c.dtype).eps * (1 - largest),
                 lambda: self._by_powers(c, t, one, two),
                 lambda: self._by_pairs(c, first.var, second.var),
             )
-        # The polynomial meets the sum only in the first three orders of Mehler's series.
-        linear = line * (line + first.slope + second.slope)
-        square = curve * (curve + first.bend + second.bend)
-        product += first.mean * second.mean + c * (linear + 0.5 * c * square)
-        return product.astype(cov.dtype), (slope + linear + c * square).astype(cov.dtype)
+        product, slope = with_quadratic(self.quadratic, c, sums, first, second)
+        return product.astype(cov.dtype), slope.astype(cov.dtype)
 
     def _by_powers(self, c: jax.Array, t: jax.Array, one: _Powers, two: _Powers) -> Pair:
         """The same sums by the arcsine's Taylor series, in which the two inputs separate."""
@@ -91,7 +87,6 @@ class Mixture:
 
     def _by_pairs(self, c: jax.Array, var1: jax.Array, var2: jax.Array) -> Pair:
         """The sum's share of both expectations, less the product of the means."""
-
         floor = jnp.finfo(c.dtype).eps ** 3  # keeps 1 / sqrt(gap) and its slope finite
         blurs = np.array(self.blurs, c.dtype)
         weights = [math.sqrt(2 / math.pi) * np.array(w, c.dtype) for w in (self.steps, self.kinks)]
@@ -103,10 +98,11 @@ class Mixture:
             for var in (var1, var2)
         )
 
-        def add_pair(left: Any, sums: Pair, right: Any) -> Pair:
+        def of_pair(left: Any, right: Any) -> Pair:
             (one, step1, kink1), (two, step2, kink2) = left, right
             rho, gap, angle = correlation(c, one, two)
-            (product, slope), steps, kinks = sums, step1 * step2, kink1 * kink2
+            steps, kinks = step1 * step2, kink1 * kink2
+            product = slope = jnp.zeros_like(c)
             if any(self.steps):
                 product += steps * angle
                 slope += steps * one.inverse * two.inverse * jax.lax.rsqrt(gap)
@@ -115,15 +111,7 @@ class Mixture:
                 slope += kinks * angle
             return product, slope
 
-        def add_row(sums: Pair, left: Any) -> Pair:
-            return _summed(functools.partial(add_pair, left), sums, second)
-
-        return _summed(add_row, (jnp.zeros_like(c), jnp.zeros_like(c)), first)
-
-
-def _summed(add: Callable[[Pair, Any], Pair], sums: Pair, terms: Any) -> Pair:
-    step = jax.checkpoint(lambda sums, term: (add(sums, term), None), prevent_cse=False)
-    return jax.lax.scan(step, sums, terms)[0]
+        return sum_over_pairs(of_pair, c, first, second)
 
 
 class _Powers(NamedTuple):
@@ -137,9 +125,7 @@ class _Powers(NamedTuple):
 
 class _Own(NamedTuple):
     var: jax.Array
-    mean: jax.Array  # E[φ]
-    slope: jax.Array  # the sum's share of E[φ']
-    bend: jax.Array  # and of E[φ'']
+    means: Means
     powers: _Powers | None
 
 

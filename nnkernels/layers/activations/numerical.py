@@ -1,6 +1,7 @@
 """Activations that are given as a function, or as a formula for their kernel."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,14 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from nnkernels.checks import as_scale
+from nnkernels.checks import as_scale, error_if
 from nnkernels.layers.activations.base import ActivationLayer, Pair, clipped, with_slope
 from nnkernels.layers.activations.mixture import Mixture
 from nnkernels.layers.activations.series import Series, expand
+from nnkernels.layers.activations.spline import Spline
 from nnkernels.layers.signal import ArchitectureError
 lazy from nnkernels.layers.activations.fitting import fit
+lazy from nnkernels.layers.activations.knots import as_spline
 
 Function = Callable[[jax.Array], jax.Array]
+type Form = Mixture | Spline | Series
 SAMPLED_POINTS = 4096  # `fn` always gets this many, so that it is compiled once
 
 
@@ -42,7 +46,7 @@ class Activation(ActivationLayer):
         _resolve(fn, self.tolerance)  # refuses at once
 
     @property
-    def form(self) -> Mixture | Series:
+    def form(self) -> Form:
         return _resolve(self.fn, self.tolerance)[0]
 
     @property
@@ -61,6 +65,15 @@ class Activation(ActivationLayer):
         return self.fn(x)
 
     def statistics(self, var: jax.Array) -> Any:
+        if self.max_variance < math.inf:
+            var = error_if(
+                var,
+                (var > self.max_variance).any(),
+                f"This Activation is resolved only up to a variance of {self.max_variance:.3g}, "
+                "and its input has more. Lower w_std or b_std, or scale the inputs down. If the "
+                "function overflows on the way, as exp and cosh do, write it with jax.nn or "
+                "jnp.logaddexp.",
+            )
         return self.form.statistics(var)
 
     def dual(self, cov: jax.Array, first: Any, second: Any) -> Pair:
@@ -124,20 +137,21 @@ class DualActivation(ActivationLayer):
 
 
 @functools.lru_cache(maxsize=128)
-def _resolve(fn: Function, tolerance: float) -> tuple[Mixture | Series, bool]:
+def _resolve(fn: Function, tolerance: float) -> tuple[Form, bool]:
     """The form that resolves `fn`, and whether `fn` is odd."""
     # The fit's matrices are so small that BLAS threads only get in each other's way.
     with jax.enable_x64(True), jax.core.eval_context(), threadpool_limits(1):
         sample = _sampler(fn)
         x = np.geomspace(1e-3, 30, 50)
         odd = np.allclose(sample(x)[0], -sample(-x)[0], rtol=1e-12, atol=0)
-        form = fit(sample, tolerance) or expand(fn, sample, tolerance)
+        closed = as_spline(sample, tolerance) or fit(sample, tolerance)
+        form = closed or expand(fn, sample, tolerance)
     if form.max_variance < 1:
         raise ValueError(
             f"Activation cannot resolve {getattr(fn, '__name__', fn)} to {tolerance:g}. It may "
-            "jump, have a kink away from 0, not be finite, or straighten out too slowly, as "
-            "softsign does. Raise `tolerance`, to 1e-4 or so, smooth the function, or give its "
-            "kernel to DualActivation."
+            "jump, not be finite, or have a kink away from 0 between pieces that are not lines or "
+            "parabolas. Raise `tolerance`, smooth the function, or give its kernel to "
+            "DualActivation."
         )
     return form, odd
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from nnkernels.checks import Scalar, as_count, as_real
 from nnkernels.layers.activations.arcsine import angle_over_sine
-from nnkernels.layers.activations.base import ActivationLayer, Pair, deviation
+from nnkernels.layers.activations.base import ActivationLayer, Pair, cosine_and_margin, deviation
 
 
 class Rectifier(ActivationLayer):
@@ -106,17 +106,9 @@ class RectifiedMonomial(Rectifier):
         return current, self.degree**2 * previous
 
 
-def _cosine_and_margin(cov: jax.Array, first: Pair, second: Pair) -> Pair:
-    """cos θ, and 1 - |cos θ|."""
-    cosine = cov * (first[1] * second[1])
-    # θ has infinite slope at ±1, where a rounding error would cost half the digits.
-    margin = 1 - jnp.abs(cosine)
-    return cosine, jnp.where(margin < 8 * jnp.finfo(cov.dtype).eps, 0, margin)
-
-
 @jax.custom_jvp
 def _arc_cosine(cov: jax.Array, first: Pair, second: Pair) -> Pair:
-    cosine, margin = _cosine_and_margin(cov, first, second)
+    cosine, margin = cosine_and_margin(cov, first, second)
     sine = jnp.sqrt(margin * (2 - margin)) * (0.5 / math.pi)
     # The barrier makes XLA store the angle once, not recompute it in each loop that uses it.
     angle = jax.lax.optimization_barrier(sine * angle_over_sine(margin))
@@ -131,7 +123,7 @@ def _arc_cosine_jvp(primals: Any, tangents: Any) -> tuple[Pair, Pair]:
     _, (std1, inverse1), (std2, inverse2) = primals
     d_cov, (d_std1, _), (d_std2, _) = tangents
     product, slope = _arc_cosine(*primals)
-    cosine, margin = _cosine_and_margin(*primals)
+    cosine, margin = cosine_and_margin(*primals)
     aligned = margin == 0
     sine = jnp.sqrt(jnp.where(aligned, 1, margin * (2 - margin)))
     d_cosine = d_cov * inverse1 * inverse2 - cosine * (d_std1 * inverse1 + d_std2 * inverse2)

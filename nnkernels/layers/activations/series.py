@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.special
 
-from nnkernels.checks import error_if
 from nnkernels.layers.activations.base import Pair, clipped, deviation
 from nnkernels.precision import matmul
 
@@ -31,13 +30,6 @@ class Series:
     max_variance: float
 
     def statistics(self, var: jax.Array) -> Pair:
-        var = error_if(
-            var,
-            (var > self.max_variance).any(),
-            f"This Activation is resolved only up to a variance of {self.max_variance:.3g}, and "
-            "its input has more. Lower w_std or b_std, or scale the inputs down. If the function "
-            "overflows on the way, as exp and cosh do, write it with jax.nn or jnp.logaddexp.",
-        )
         nodes, weights, basis = _quadrature(2 * self.order, self.order)
         std, inverse = deviation(var)
         x = std[..., None] * nodes.astype(var.dtype)
@@ -59,11 +51,17 @@ def expand(fn: Callable, sample: Callable, tolerance: float) -> Series:
     """The shortest series that holds at all variances, or else the one that holds furthest."""
     for order in ORDERS:
         errors = np.array([_error(sample, order, var) for var in VARIANCES])
-        resolved = np.logical_and.accumulate(errors <= tolerance)
-        limit = math.inf if resolved.all() else float(VARIANCES[resolved].max(initial=0))
-        if resolved.all():
+        error, limit = resolved_range(errors, tolerance)
+        if limit == math.inf:
             break
-    return Series(fn, order, float(errors[resolved].max(initial=0)), limit)
+    return Series(fn, order, error, limit)
+
+
+def resolved_range(errors: np.ndarray, tolerance: float) -> tuple[float, float]:
+    """From the errors at `VARIANCES`: the worst, and the last variance, within `tolerance`."""
+    resolved = np.logical_and.accumulate(errors <= tolerance)
+    limit = math.inf if resolved.all() else float(VARIANCES[resolved].max(initial=0))
+    return float(errors[resolved].max(initial=0)), limit
 
 
 def _error(sample: Callable, order: int, var: float) -> float:
