@@ -60,8 +60,8 @@ def section(name: str) -> Iterator[str]:
     yield f"`python -m experiments.{name}` took {taken}.\n"
 
 
-def page() -> str:
-    return "\n".join([HEAD, *(*section(name) for name in filter(is_finished, NAMES))])
+def page(names: list[str]) -> str:
+    return "\n".join([HEAD, *(*section(name) for name in names)])
 
 
 def main(*, again: bool = False, run: bool = True) -> None:
@@ -80,8 +80,9 @@ def main(*, again: bool = False, run: bool = True) -> None:
         print(f"Running {name}, {number} of {len(wanted)}", flush=True)
         if subprocess.run([sys.executable, "-m", f"experiments.{name}"], check=False).returncode:
             failed.append(name)
-    (RESULTS / "README.md").write_text(page(), encoding="utf-8")
-    if absent := [name for name in NAMES if not is_finished(name)]:
+    finished = [*filter(is_finished, NAMES)]
+    (RESULTS / "README.md").write_text(page(finished), encoding="utf-8")
+    if absent := [name for name in NAMES if name not in finished]:
         print(f"The page leaves out what has no full run: {', '.join(absent)}")
     if failed:
         sys.exit(f"These failed: {', '.join(failed)}")

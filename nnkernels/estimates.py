@@ -100,9 +100,9 @@ def mean_and_stderr(samples: Any) -> tuple[Any, Any]:
     return np.mean(samples, 0), np.std(samples, 0, ddof=1) / len(samples) ** 0.5
 
 
-def mean_and_scale(columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and the deviation that standardise each column. A constant one is only centred."""
-    return columns.mean(0), np.where(varies(columns), columns.std(0), 1)
+def mean_and_scale(columns: np.ndarray, if_constant: float = 1) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the deviation that standardise each column."""
+    return columns.mean(0), np.where(varies(columns), columns.std(0), if_constant)
 
 
 def channel_mean_and_scale(x: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -110,6 +110,4 @@ def channel_mean_and_scale(x: Any) -> tuple[np.ndarray, np.ndarray]:
 
     A constant one becomes 0 in new rows too, since nothing says what a change in it would do.
     """
-    columns = np.asarray(x, float).reshape(-1, x.shape[-1])
-    mean, scale = mean_and_scale(columns)
-    return mean, np.where(varies(columns), scale, np.inf)
+    return mean_and_scale(np.asarray(x, float).reshape(-1, x.shape[-1]), if_constant=np.inf)

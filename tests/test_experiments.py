@@ -271,4 +271,6 @@ def test_a_figure_as_a_pdf(tmp_path):
 
 
 def test_the_gallery_shows_the_committed_results():
-    assert (gallery.RESULTS / "README.md").read_text(encoding="utf-8") == gallery.page()
+    assert (gallery.RESULTS / "README.md").read_text(encoding="utf-8") == gallery.page(
+        gallery.NAMES
+    )

@@ -94,7 +94,10 @@ def test_workbooks_and_parquet():
         (CLEAN.replace("-3.5", "NA"), CLEAN, "row 4,.* needs a target"),
         (CLEAN.replace("2.25", "2,25"), CLEAN, "row 3,.* has no name"),
         (CLEAN.replace("blue", "Red"), CLEAN, "Spell them alike"),
-        (CLEAN.replace("colour", "Mass"), CLEAN, "two columns named"),
+        (CLEAN.replace("colour", "mass"), CLEAN, "two columns named"),
+        ("T,t,price\n1,2,3\n4,5,6\n", "T,price\n1,2\n", "no column 't'"),
+        ("PRICE,price\n1,2\n4,5\n", "price\n1\n", "no column 'PRICE'"),
+        (CLEAN, "Mass,MASS,top speed,colour\n1,2,3,red\n", "any of 'Mass', 'MASS'"),
         (CLEAN.replace("price", "cost"), CLEAN, "names a column 'price'"),
         ("mass;price\n1,500;1\n2,250;2\n", CLEAN, "'1,500'.*--decimal"),
         (EUROPEAN, "mass;top speed;colour\n1.500;90;red\n", "'1.500'.*--decimal"),
@@ -124,6 +127,7 @@ def test_imputing_and_other_options():
     assert_clean(read(CLEAN, CLEAN.replace("blue", "Blue"), impute=True))
     data = read(CLEAN, ignore=("Mass", "colour"), categorical=("top speed",))
     assert_array_equal(data.x, np.eye(3)[[1, 0, 2]])
+    assert read(CLEAN, id=("mass",)).x.shape == (3, 3)
     assert read("mass;price\n1,500;1\n2,250;2\n", "mass\n1\n", decimal=",").x[1] == 2.25
 
 
@@ -162,10 +166,21 @@ def test_sheets_with_numbers_and_with_text():
     assert (data.x.tolist(), data.x_test.tolist()) == ([[1.125], [980]], [[1840]])
 
 
-def test_another_encoding_is_named():
-    Path("old.csv").write_text(CLEAN.replace("red", "grün"), "cp1252")
-    with pytest.raises(ValueError, match="Save it as CSV UTF-8"):
-        read_examples(Path("old.csv"), None, "price", Reading())
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding(encoding):
+    (path := Path("old.csv")).write_text(CLEAN.replace("red", "grün"), encoding)
+    with pytest.raises(ValueError, match="--encoding"):
+        read_examples(path, path, "price", Reading())
+    assert_clean(read_examples(path, path, "price", Reading(encoding=encoding)))
+
+
+def test_what_numpy_saves_as_text():
+    np.savetxt(path := Path("table.txt"), np.c_[X, Y], header="a b c d price")
+    assert_clean(read_examples(path, path, "price", Reading()))
+
+
+def test_names_that_differ_only_in_case():
+    assert read("T,t,price\n1,2,3\n4,5,6\n", "t,T\n8,7\n").x_test.tolist() == [[7, 8]]
 
 
 def test_arrays():
@@ -225,10 +240,13 @@ def test_a_large_table_gets_inducing_points(command, capsys, monkeypatch):
 def test_predicting_labels_that_stay_text(command):
     x = np.linspace(-1, 1, 40)
     save("train.csv", "x y", x, np.where(x > 0, "=SUM(A:A)", "low, or so"))
-    save("test.csv", "x", [0.7, -0.7])
-    assert command("predict train.csv test.csv --target y --out out.csv --kernel rbf") == 0
-    header, high, low = csv.reader(Path("out.csv").read_text().splitlines())
-    assert header == ["label", "p(=SUM(A:A))", "p(low, or so)"]
+    save("test.csv", "x Name", [0.7, -0.7], ["007", "=A1"])
+    assert (
+        command("predict train.csv test.csv --target y --out out.csv --kernel rbf --id name") == 0
+    )
+    header, (first, *high), (second, *low) = csv.reader(Path("out.csv").read_text().splitlines())
+    assert (first, second) == ("007", "'=A1")
+    assert header == ["Name", "label", "p(=SUM(A:A))", "p(low, or so)"]
     assert (high[0], low[0]) == ("'=SUM(A:A)", "low, or so")
     assert min(float(high[1]), float(low[2])) > 0.8
 

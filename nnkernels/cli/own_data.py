@@ -15,6 +15,7 @@ from nnkernels.data.notation import NUMBER
 from nnkernels.data.own import Examples, Reading, read_examples
 from nnkernels.data.tables import DKL, UCI
 from nnkernels.estimates import channel_mean_and_scale, mean_and_scale
+from nnkernels.plots.style import drawable
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 BUILT_IN = (*UCI, *DKL, "digits")
@@ -29,9 +30,10 @@ def predict(
         raise ValueError(f"--out must be a file that ends in .csv, not {out}.")
     with replacing(out) as draft:
         print(f"Read {(data := read_examples(train, test, target, how))}", flush=True)
-        rows = _predictions(data, kernel, exact)
+        ids = [[*map(_as_text, [name, *cells])] for name, cells in data.ids.items()]
+        rows = zip(_predictions(data, kernel, exact), *ids, strict=True)
         with draft.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows(rows)
+            csv.writer(file).writerows([*names, *found] for found, *names in rows)
     print(f"Wrote {out}.")
 
 
@@ -76,8 +78,7 @@ def compare(
     settings = {"data": source, "target": target, "methods": methods, "splits": splits}
     summary = nk.summaries.record(compute, settings | vars(how), out)
     comparison = nk.Comparison(**summary["results"]["comparison"])
-    title = Path(source).name * source.isascii()  # the plots' font lacks most other scripts
-    nk.plots.save(comparison.plot(title), out / "methods.png")
+    nk.plots.save(comparison.plot(drawable(Path(source).name)), out / "methods.png")
     Console(markup=False, highlight=False).print(comparison.table())
     print(f"Wrote summary.json and methods.png to {out}.")
 

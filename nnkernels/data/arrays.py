@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkernels.data.cells import listed, simplified
+from nnkernels.data.cells import listed, simplified, spellings
+from nnkernels.data.columns import is_missing
 
 ARRAYS = (".npy", ".npz")
 
@@ -25,7 +26,7 @@ def from_arrays(paths: Sequence[Path], target: str, impute: bool) -> tuple[list,
         y, sets = table[:, int(target)], [table, *(_inputs(t, paths[1], "") for t in tests)]
         sets = [np.delete(x, int(target), 1) if x.shape[1:] == table.shape[1:] else x for x in sets]
     else:
-        if not (named := [name for name in train if simplified(name) == simplified(target)]):
+        if not (named := [target] if target in train else spellings(train)[simplified(target)]):
             raise ValueError(f"{paths[0]} has no array {target!r}. It has {listed(train)}.")
         y = train[named[0]]
         sets = [_inputs(*both, target) for both in zip([train, *tests], paths, strict=True)]
@@ -63,7 +64,7 @@ def _inputs(arrays: dict[str, np.ndarray], path: Path, target: str) -> np.ndarra
 def _labels(y: np.ndarray, path: Path) -> np.ndarray:
     labels = np.strings.decode(y, "utf-8") if y.dtype.kind == "S" else y.astype(str)
     for row, label in enumerate(labels.tolist()):
-        if label.casefold() in ("", "nan"):
+        if is_missing(label):
             raise ValueError(f"{path} has no label in row {row}: {label!r}.")
     return labels
 

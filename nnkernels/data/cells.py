@@ -2,7 +2,8 @@
 
 import itertools
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,12 +29,20 @@ class Table(NamedTuple):
         """Those that were left out from between the others."""
         return self.rows[-1] - self.rows[0] + 1 - len(self.rows)
 
-    def find(self, name: str) -> str:
-        """The column's own spelling."""
-        for own in self.columns:
-            if simplified(own) == simplified(name):
-                return own
-        raise ValueError(f"{self.path} has no column {name!r}. It has {listed(self.columns)}.")
+    def find(self, names: Collection[str], strict: Collection[str] = ()) -> list[str]:
+        """The columns' own spellings. A name that is among the `strict` ones must be exact."""
+        alike = spellings(self.columns)
+        found = []
+        for name in names:
+            fitting = [name] if name in self.columns else alike[simplified(name)]
+            if not fitting or (name in strict and fitting != [name]):
+                raise ValueError(
+                    f"{self.path} has no column {name!r}. It has {listed(self.columns)}."
+                )
+            if len(fitting) > 1:
+                raise ValueError(f"In {self.path}, {name!r} may be any of {listed(fitting)}.")
+            found += fitting
+        return found
 
     def where(self, name: str, row: int) -> str:
         return f"{self.path}, row {self.rows[row]}, column {name!r}"
@@ -45,15 +54,23 @@ def simplified(name: str) -> str:
     return "".join(name.replace("_", " ").split())
 
 
+def spellings(names: Iterable[str]) -> defaultdict[str, list[str]]:
+    """The names, by what they are once `simplified`."""
+    found = defaultdict(list)
+    for name in names:
+        found[simplified(name)].append(name)
+    return found
+
+
 def listed(names: Collection[str], most: int = 12) -> str:
     return ", ".join(map(repr, [*names][:most])) + ", ..." * (len(names) > most)
 
 
-def read_table(path: Path, wanted: Collection[str], sheet: str | None = None) -> Table:
+def read_table(path: Path, wanted: Collection[str], sheet: str | None, encoding: str) -> Table:
     """The header is the first row that names most of `wanted`. Rows with no value are left out."""
     require_memory(BYTES_PER_BYTE * path.stat().st_size, f"Reading {path}", "Save it as .npz.")
-    found = _from_header(path, wanted, sheet)
-    header, *rest = ([*map(_text, row)] for row in found.rows)
+    found = _from_header(path, wanted, sheet, encoding)
+    header, *rest = ([*map(_tidied, row)] for row in found.rows)
     body = {number: row for number, row in enumerate(rest, found.first_row + 1) if any(row)}
     if not body:
         raise ValueError(f"{path} has no rows below its header.")
@@ -68,7 +85,7 @@ def read_table(path: Path, wanted: Collection[str], sheet: str | None = None) ->
     if not header[0] and all(first) and (distinct or whole):
         header[0] = UNNAMED
 
-    table, taken = Table(path, {}, [*body], found.separator), dict[str, str]()
+    table = Table(path, {}, [*body], found.separator)
     columns = itertools.zip_longest(header, *body.values(), fillvalue="")
     for number, (name, *own) in enumerate(columns, start=1):
         if not name and any(own):
@@ -76,31 +93,30 @@ def read_table(path: Path, wanted: Collection[str], sheet: str | None = None) ->
                 f"{path}, row {table.rows[[*map(bool, own)].index(True)]}, has a value in column "
                 f"{number}, which has no name. Name or delete it, or mend that row."
             )
-        if (key := simplified(name)) in taken:
-            raise ValueError(f"{path} has two columns named alike: {taken[key]!r} and {name!r}.")
+        if name in table.columns:
+            raise ValueError(f"{path} has two columns named {name!r}.")
         if name:
-            table.columns[name], taken[key] = tuple(own), name
+            table.columns[name] = tuple(own)
     return table
 
 
-def _from_header(path: Path, wanted: Collection[str], chosen: str | None) -> Sheet:
+def _from_header(path: Path, wanted: Collection[str], chosen: str | None, encoding: str) -> Sheet:
     """The one sheet that has the header, without the rows above that."""
     keys = set(map(simplified, wanted))
 
     def as_header(row: Sequence[Any]) -> tuple[int, bool]:
         """A title may be the target's name too, but stands alone."""
-        names = [simplified(text) for text in map(_text, row) if text]
+        names = [simplified(text) for text in map(_tidied, row) if text]
         return len(keys.intersection(names)), len(names) > 1
 
-    sheets = {n: own for n, own in read_sheets(path, as_header).items() if any(map(any, own.rows))}
+    sheets = read_sheets(path, encoding, as_header)
+    sheets = {name: own for name, own in sheets.items() if any(map(any, own.rows))}
     if not sheets:
         raise ValueError(f"{path} is empty.")
     if chosen is not None and path.suffix.lower() == ".xlsx":
-        if not (
-            named := {n: own for n, own in sheets.items() if simplified(n) == simplified(chosen)}
-        ):
+        if not (named := spellings(sheets)[simplified(chosen)]):
             raise ValueError(f"{path} has no sheet {chosen!r}. It has {listed(sheets)}.")
-        sheets = named
+        sheets = {name: sheets[name] for name in named}
     scores = {n: [*map(as_header, own.rows[:HEADER_WITHIN])] for n, own in sheets.items()}
     best = max(map(max, scores.values()))
     name, *others = fitting = [name for name in sheets if best in scores[name]]
@@ -108,7 +124,7 @@ def _from_header(path: Path, wanted: Collection[str], chosen: str | None) -> She
     if not best[0]:
         raise ValueError(
             f"No row of {path} names a column {listed(wanted, 3)}. Its header seems to be "
-            f"{listed([*map(_text, sheet.rows[top])])}."
+            f"{listed([*map(_tidied, sheet.rows[top])])}."
         )
     if others:
         raise ValueError(
@@ -118,7 +134,7 @@ def _from_header(path: Path, wanted: Collection[str], chosen: str | None) -> She
     return sheet._replace(rows=sheet.rows[top:], first_row=sheet.first_row + top)
 
 
-def _text(cell: Any) -> str:
+def _tidied(cell: Any) -> str:
     if isinstance(cell, float | Number):  # a workbook has only floats, so the label 3 comes as 3.0
         return Number(str(cell).removesuffix(".0"))
     text = "" if cell is None else unicodedata.normalize("NFC", str(cell).translate(TIDIED))

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,8 @@ from nnkernels.data.cells import UNNAMED, Table, simplified
 from nnkernels.data.notation import NUMBER, Notation
 
 MISSING = frozenset(["", "?", "-", "na", "n/a", "#n/a", "#nv", "<na>", "nan", "null"])
-NUMBERLIKE = re.compile(
-    r"(?:[A-Z]{3} |[A-Z]{1,2}\$)?\W*\d"
-)  # also amounts, dates and numbers with units
+# Also amounts, dates and numbers with units.
+NUMBERLIKE = re.compile(r"(?:[A-Z]{3} |[A-Z]{1,2}\$)?\W*\d")
 ROW_NAMES = frozenset(["id", "index", "row", "#"])
 WRITTEN_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")  # by pandas
 TOTALS = re.compile(r"(grand)?totals?|sum|summe|somme|gesamt|mean|median|average")
@@ -26,6 +25,12 @@ NO_NUMBER = (
     "Mend it or, if the column holds dates, units or codes, name it after --ignore or "
     "--categorical."
 )
+
+
+class Column(NamedTuple):
+    table: Table
+    name: str
+    notation: Notation
 
 
 def is_missing(cell: str, declared: bool = False) -> bool:
@@ -111,52 +116,47 @@ def _spelling(cell: str) -> str:
     return simplified(cell).removesuffix(".0").rstrip(".")
 
 
-@dataclass(frozen=True)
-class Feature:
-    """A column as the training rows define it: numbers with their median, or categories."""
+class Feature(NamedTuple):
+    """A column as numbers: one for a quantity, or one for each of its `kinds`."""
 
     name: str
     kinds: list[str] | None
-    declared: bool = False
-    median: float = np.nan
+    values: list[np.ndarray]  # for each table
+    filled: int  # cells
 
-    @classmethod
-    def of(cls, table: Table, name: str, notation: Notation, declared: bool) -> Feature:
-        cells = table.columns[name]
-        if all(is_missing(cell, declared) for cell in cells):
-            raise ValueError(
-                f"{table.path}, column {name!r}, is empty, or holds formulas that were never "
-                "computed. Fill it in, or name it after --ignore."
-            )
-        if declared or not holds_numbers(cells):
-            return cls(name, categories(table, name, declared), declared)
-        return cls(
-            name, None, median=float(np.nanmedian(numbers(table, name, notation, NO_NUMBER)))
+
+def feature(columns: Sequence[Column], declared: bool, impute: bool) -> Feature:
+    """From the same column of each table. The first has the training rows, which define it."""
+    table, name, _ = columns[0]
+    if all(is_missing(cell, declared) for cell in table.columns[name]):
+        raise ValueError(
+            f"{table.path}, column {name!r}, is empty, or holds formulas that were never "
+            "computed. Fill it in, or name it after --ignore."
         )
+    for own in () if impute else columns:
+        require_present(own.table, own.name, declared, "Fill it in, or pass --impute.")
+    if not declared and holds_numbers(table.columns[name]):
+        sets = [numbers(*own, NO_NUMBER) for own in columns]
+        values = [np.nan_to_num(own, nan=np.nanmedian(sets[0]))[:, None] for own in sets]
+        return Feature(name, None, values, int(np.isnan(np.concatenate(sets)).sum()))
+    kinds = categories(table, name, declared)
+    sets = [_codes(own.table, own.name, kinds, declared, impute) for own in columns]
+    values = [(codes[:, None] == np.arange(len(kinds))).astype(float) for codes in sets]
+    return Feature(name, kinds, values, int(np.sum(np.concatenate(sets) < 0)))
 
-    def encode(self, table: Table, notation: Notation, impute: bool) -> tuple[np.ndarray, int]:
-        """A column for a number, or one for each category; and how many cells were filled in."""
-        name = table.find(self.name)
-        if not impute:
-            require_present(table, name, self.declared, "Fill it in, or pass --impute.")
-        if self.kinds is None:
-            values = numbers(table, name, notation, NO_NUMBER)
-            return np.nan_to_num(values, nan=self.median)[:, None], int(np.isnan(values).sum())
-        codes = _codes(table, name, self.kinds, impute)
-        return (codes[:, None] == np.arange(len(self.kinds))).astype(float), int(sum(codes < 0))
 
-
-def _codes(table: Table, name: str, kinds: list[str], impute: bool) -> np.ndarray:
+def _codes(table: Table, name: str, kinds: list[str], declared: bool, impute: bool) -> np.ndarray:
     """Each cell's place among `kinds`, in any spelling that fits only one, or else -1."""
     cells, spellings = table.columns[name], Counter(map(_spelling, kinds))
     exact = {kind: place for place, kind in enumerate(kinds)}
     loose = {_spelling(k): place for k, place in exact.items() if spellings[_spelling(k)] == 1}
-    codes = np.array([exact.get(cell, loose.get(_spelling(cell), -1)) for cell in cells])
-    new = [row for row in np.flatnonzero(codes < 0).tolist() if not is_missing(cells[row])]
+    places = {cell: loose.get(_spelling(cell), -1) for cell in set(cells) - set(exact)} | exact
+    codes = np.array([places[cell] for cell in cells])
+    new = [cell for cell in cells if places[cell] < 0 and not is_missing(cell, declared)]
     if len(new) > max(FEW_UNKNOWN if codes.max() >= 0 else 1, len(cells) / 2):
         raise ValueError(
             f"{table.path}, column {name!r}, mostly holds texts that no training row has, such as "
-            f"{cells[new[0]]!r}. If they are dates or names, name the column after --ignore."
+            f"{new[0]!r}. If they are dates or names, name the column after --ignore."
         )
     if codes[row := int(codes.argmin())] < 0 and not impute:
         raise ValueError(

@@ -3,8 +3,10 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
+
+type Cells = Sequence[str]
 
 GROUP_MARKS = {".": ", '’", ",": ". '’"}  # that may stand between thousands, by the decimal mark
 NUMBER = {
@@ -42,15 +44,33 @@ class Notation(NamedTuple):
         return float(re.sub(f"[{GROUP_MARKS[self.mark]}]", "", cell).replace(self.mark, "."))
 
 
-def shown_by(cells: Iterable[str]) -> Notation | None:
+def notations(files: Sequence[Mapping[str, Cells]], separators: Sequence[str]) -> list[Notation]:
+    """For each file's columns: the one that they show, or another file's, or the decimal point."""
+    shown = [_shown_by(*column for column in file.values()) for file in files]
+    agreed = next(filter(None, shown), None)
+
+    def presumed(file: Mapping[str, Cells], separator: str) -> Notation:
+        mark, evidence = (agreed, [file]) if agreed else (".", files)
+        columns = ([*own.get(name, ()) for own in evidence] for name in files[0])
+        # Semicolons go with decimal commas, so a point among them may well separate thousands.
+        doubtful = (separator, mark) == (";", ".") or any(map(_may_be_thousands, columns))
+        return Notation(mark, "" if doubtful else mark)
+
+    return [
+        Notation(mark, mark) if mark else presumed(file, separator)
+        for mark, file, separator in zip(shown, files, separators, strict=True)
+    ]
+
+
+def _shown_by(cells: Iterable[str]) -> str | None:
     """The decimal mark of most of the cells that can be read in only one way, if there are any."""
     spelled = {cell for cell in cells if not isinstance(cell, Number)}
     readings = ([mark for mark, form in NUMBER.items() if form.fullmatch(c)] for c in spelled)
     votes = Counter(marks[0] for marks in readings if len(marks) == 1)
-    return Notation(mark := max(NUMBER, key=votes.__getitem__), mark) if votes else None
+    return max(NUMBER, key=votes.__getitem__) if votes else None
 
 
-def may_be_thousands(cells: Collection[str]) -> bool:
+def _may_be_thousands(cells: Cells) -> bool:
     """As 1.840 may be beside 980."""
     return any(map(WHOLE.fullmatch, cells)) and any(map(_ambiguous, cells))
 

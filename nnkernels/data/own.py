@@ -1,17 +1,16 @@
 """A user's own files, as inputs and targets."""
 
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from nnkernels.data import columns, notation
+from nnkernels.data import columns
 from nnkernels.data.arrays import ARRAYS, from_arrays
-from nnkernels.data.cells import Table, listed, read_table
-from nnkernels.data.notation import Notation
+from nnkernels.data.cells import Table, listed, read_table, simplified, spellings
+from nnkernels.data.notation import Notation, notations
 from nnkernels.data.sheets import SUFFIXES
 
 MOST_NUMBERED_CLASSES, LEAST_ROWS_A_CLASS = 20, 5
@@ -30,10 +29,15 @@ class Reading:
         new counts as none of the known ones.
     ignore
         Columns to leave out, such as names and dates.
+    id
+        Columns that name the rows. They are left out too, and `predict` copies them from the test
+        file to its output.
     categorical
         Columns whose values are categories, even if they look like numbers.
     decimal
         The decimal mark, if a text file does not show whether 1.840 is below two or near 2,000.
+    encoding
+        Of the text files, such as cp1252 or utf-16.
     sheet
         The sheet of a workbook, if several have the columns. Two names are for the training rows
         and the test rows.
@@ -42,19 +46,25 @@ class Reading:
     task: Literal["regression", "classification"] | None = None
     impute: bool = False
     ignore: tuple[str, ...] = ()
+    id: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     decimal: Literal[".", ","] | None = None
+    encoding: str = "UTF-8"
     sheet: tuple[str, ...] = ()
 
 
 class Examples(NamedTuple):
-    """`y` holds floats or, if there are `classes`, their numbers. `features` says what x is."""
+    """`y` holds floats or, if there are `classes`, their numbers. `features` says what x is.
+
+    `ids` has the columns that name the test rows.
+    """
 
     x: np.ndarray
     y: np.ndarray
     classes: list[str] | None
     x_test: np.ndarray | None
     features: str
+    ids: Mapping[str, Sequence[str]] = frozendict()
 
     def __str__(self) -> str:
         tested = "" if self.x_test is None else f" to train on and {len(self.x_test):,} to predict"
@@ -73,13 +83,14 @@ def read_examples(train: Path, test: Path | None, target: str, how: Reading) -> 
             raise ValueError(f"{path} must end in one of {', '.join(SUFFIXES + ARRAYS)}.")
     if len(kinds := {path.suffix.lower() in ARRAYS for path in paths}) > 1:
         raise ValueError(f"{train} and {test} must both be tables, or both be arrays.")
+    ids: Mapping[str, Sequence[str]] = {}
     if not kinds.pop():
-        (x, *rest), y, features = _from_tables(paths, target, how)
-    elif how.ignore or how.categorical:
-        raise ValueError("--ignore and --categorical are for tables, and not for arrays.")
+        (x, *rest), y, features, ids = _from_tables(paths, target, how)
+    elif how.ignore or how.id or how.categorical:
+        raise ValueError("--ignore, --id and --categorical are for tables, and not for arrays.")
     else:
         (x, *rest), y, features = from_arrays(paths, target, how.impute)
-    return Examples(x, *_targets(y, how.task), rest[0] if rest else None, features)
+    return Examples(x, *_targets(y, how.task), rest[0] if rest else None, features, ids)
 
 
 def _targets(y: np.ndarray, task: str | None) -> tuple[np.ndarray, list[str] | None]:
@@ -97,52 +108,55 @@ def _targets(y: np.ndarray, task: str | None) -> tuple[np.ndarray, list[str] | N
     return labels, [str(c).removesuffix(".0" * (y.dtype.kind == "f")) for c in classes]
 
 
-def _from_tables(paths: Sequence[Path], target: str, how: Reading) -> tuple[list, Any, str]:
+def _from_tables(paths: Sequence[Path], target: str, how: Reading) -> tuple[list, Any, str, dict]:
     sheets = how.sheet or (None,)
-    train = read_table(paths[0], [target], sheets[0])
-    target = train.find(target)
-    ignored, declared = ({*map(train.find, own)} for own in (how.ignore, how.categorical))
-    if target in ignored:
-        raise ValueError(f"{target!r} is the target, so it cannot be ignored.")
+    train = read_table(paths[0], [target], sheets[0], how.encoding)
+    [target], declared = train.find([target]), train.find(how.categorical)
     columns.refuse_totals(train, declared)
-    others = [name for name in train.columns if name not in {target, *ignored}]
-    row_names = [n for n in others if n not in declared and columns.names_rows(train, n)]
-    if not (names := [name for name in others if name not in row_names]):
+    names, row_names = _feature_names(train, target, declared, how)
+
+    tables, spelled = [train], [dict(zip(names, names, strict=True))]
+    for path in paths[1:]:
+        tables.append(test := read_table(path, names, sheets[-1], how.encoding))
+        # If training has both T and t, one of them must not stand in for the other.
+        strict = {*own for own in spellings(train.columns).values() if len(own) > 1}
+        spelled.append(dict(zip(names, test.find(names, strict), strict=True)))
+        columns.refuse_totals(test, [*spelled[-1].values(), *declared])
+    ids = {name: tables[-1].columns[name] for name in tables[-1].find(how.id)}
+
+    cells = [
+        {name: table.columns[own[name]] for name in names if name not in declared}
+        for table, own in zip(tables, spelled, strict=True)
+    ]
+    cells[0][target] = train.columns[target]
+    if how.decimal:
+        marks = [Notation(how.decimal, ".,")] * len(tables)
+    else:
+        marks = notations(cells, [table.separator for table in tables])
+
+    def feature(name: str) -> columns.Feature:
+        own = map(columns.Column, tables, [own[name] for own in spelled], marks, strict=True)
+        return columns.feature([*own], name in declared, how.impute)
+
+    features = [*map(feature, names)]
+    sets = [*map(np.hstack, zip(*(own.values for own in features), strict=True))]
+    y = _target_column(train, target, marks[0], target in declared)
+    return sets, y, _described(features, row_names, sum(t.empty_rows for t in tables)), ids
+
+
+def _feature_names(
+    train: Table, target: str, declared: Collection[str], how: Reading
+) -> tuple[list[str], list[str]]:
+    """The columns to learn from, and those that only name the rows."""
+    ignored, known = train.find(how.ignore), spellings(train.columns)
+    ids = train.find([name for name in how.id if known[simplified(name)]])  # training may lack them
+    if target in ignored + ids:
+        raise ValueError(f"{target!r} is the target, so it cannot be left out.")
+    others = [name for name in train.columns if name not in {target, *ignored, *ids}]
+    ids += [name for name in others if name not in declared and columns.names_rows(train, name)]
+    if not (names := [name for name in others if name not in ids]):
         raise ValueError(f"{train.path} has no column but the target to learn from.")
-
-    tables = [train, *(read_table(path, names, sheets[-1]) for path in paths[1:])]
-    for test in tables[1:]:
-        columns.refuse_totals(test, [*map(test.find, names), *declared])
-    notations = _notations(tables, [n for n in names if n not in declared], target, how.decimal)
-    features = [columns.Feature.of(train, name, notations[0], name in declared) for name in names]
-    sets, filled = [], Counter[str]()
-    for table, own in zip(tables, notations, strict=True):
-        encoded = {feature.name: feature.encode(table, own, how.impute) for feature in features}
-        sets.append(np.hstack([values for values, _ in encoded.values()]))
-        filled += Counter({name: count for name, (_, count) in encoded.items()})
-    y = _target_column(train, target, notations[0], target in declared)
-    return sets, y, _described(features, row_names, filled, sum(t.empty_rows for t in tables))
-
-
-def _notations(
-    tables: list[Table], names: list[str], target: str, decimal: str | None
-) -> list[Notation]:
-    """The one that each file shows. Failing that, the other file's, or the decimal point."""
-    if decimal:
-        return [Notation(decimal, ".,")] * len(tables)
-    cells = [{name: table.columns[table.find(name)] for name in names} for table in tables]
-    cells[0][target] = tables[0].columns[target]
-    shown = [notation.shown_by(*column for column in own.values()) for own in cells]
-    other = next(filter(None, shown), None)
-    joined = [[*own.get(name, ()) for own in cells] for name in cells[0]]
-
-    def presumed(table: Table, own: dict[str, tuple[str, ...]]) -> Notation:
-        mark = other.mark if other else "."
-        doubtful = any(map(notation.may_be_thousands, own.values() if other else joined))
-        european = table.separator == ";" and mark == "."
-        return Notation(mark, "" if doubtful or european else mark)
-
-    return [own or presumed(tables[i], cells[i]) for i, own in enumerate(shown)]
+    return names, ids
 
 
 def _target_column(train: Table, name: str, own: Notation, categorical: bool) -> np.ndarray:
@@ -154,9 +168,7 @@ def _target_column(train: Table, name: str, own: Notation, categorical: bool) ->
     return np.array(train.columns[name])
 
 
-def _described(
-    features: list[columns.Feature], row_names: list[str], filled: Counter, empty: int
-) -> str:
+def _described(features: list[columns.Feature], row_names: list[str], empty: int) -> str:
     groups: dict[str, Collection[str]] = {
         "numeric": [feature.name for feature in features if feature.kinds is None],
         "categorical": [f"{own.name}: {len(own.kinds)} kinds" for own in features if own.kinds],
@@ -165,4 +177,5 @@ def _described(
     text = f"features: {' and '.join(kinds)}"
     text += f"; left out as row names: {listed(row_names)}" * bool(row_names)
     text += f"; empty rows left out: {empty:,}" * bool(empty)
-    return text + f"; filled in {filled.total():,} cells of {listed(filled)}" * bool(filled)
+    filled = {own.name: own.filled for own in features if own.filled}
+    return text + f"; filled in {sum(filled.values()):,} cells of {listed(filled)}" * bool(filled)

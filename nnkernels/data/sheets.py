@@ -23,27 +23,46 @@ class Sheet(NamedTuple):
     separator: str = ""
 
 
-def read_sheets(path: Path, as_header: Callable[[list[str]], Any]) -> dict[str, Sheet]:
+def read_sheets(
+    path: Path, encoding: str, as_header: Callable[[list[str]], Any]
+) -> dict[str, Sheet]:
     """By their names. `as_header` scores a row, and the best header decides the separator."""
-    if path.suffix.lower() == ".xlsx":
-        return _workbook(path)
-    return {"": _parquet(path) if path.suffix.lower() == ".parquet" else _text(path, as_header)}
+    match path.suffix.lower():
+        case ".xlsx":
+            return _workbook(path)
+        case ".parquet":
+            return {"": _parquet(path)}
+        case suffix:
+            separators = SEPARATORS + " " * (suffix == ".txt")
+            return {"": _delimited(path, _decoded(path, encoding), separators, as_header)}
 
 
-def _text(path: Path, as_header: Callable[[list[str]], Any]) -> Sheet:
+def _decoded(path: Path, encoding: str) -> str:
+    try:
+        return path.read_text(encoding).removeprefix("\ufeff")
+    except UnicodeError:
+        raise ValueError(
+            f"{path} is not in {encoding}. Save it as CSV UTF-8, or name its --encoding, such as "
+            "cp1252 or utf-16."
+        ) from None
+    except LookupError:
+        raise ValueError(f"There is no text encoding {encoding!r}.") from None
+
+
+def _delimited(
+    path: Path, text: str, separators: str, as_header: Callable[[list[str]], Any]
+) -> Sheet:
     """DuckDB's reader would take decimal commas for separators, and apostrophes for quotes."""
 
     def rows(text: str, separator: str, strict: bool = False) -> list[list[str]]:
         options: Any = {"delimiter": separator, "skipinitialspace": True, "strict": strict}
         return [*csv.reader(io.StringIO(text), **options)]
 
+    text = text.removeprefix("# ")  # NumPy puts that before a header
+    start = "\n".join(text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN])
     try:
-        text = path.read_text("utf-8-sig")
-        start = "\n".join(text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN])
-        separator = max(SEPARATORS, key=lambda own: max(map(as_header, [[], *rows(start, own)])))
+        separator = max(separators, key=lambda own: max(map(as_header, [[], *rows(start, own)])))
         found = rows(text, separator, strict=True)
-    except UnicodeDecodeError:
-        raise ValueError(f"{path} is not in UTF-8. Save it as CSV UTF-8, or as .xlsx.") from None
     except csv.Error as error:
         raise ValueError(f"{path} has a stray quotation mark: {error}.") from None
     edges = separator, "\n"

@@ -8,6 +8,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 from matplotlib.ticker import LogLocator, NullLocator
 from numpy.typing import ArrayLike
 
@@ -55,6 +56,12 @@ def log_axis(ax: Axes, axis: str, ticks: ArrayLike | None = None) -> None:
 def literal(text: str) -> str:
     """Text that Matplotlib shows as it is: it reads $ as a formula, and hides a leading _."""
     return ("\u200b" if text.startswith("_") else "") + text.replace("$", r"\$")
+
+
+def drawable(text: str) -> str:
+    """With a stand-in for each letter that the font lacks, as it does Chinese ones."""
+    letters = get_font(findfont(FontProperties())).get_charmap()
+    return "".join(own if ord(own) in letters else "\N{REPLACEMENT CHARACTER}" for own in text)
 
 
 def save(fig: Figure, path: str | Path) -> None:

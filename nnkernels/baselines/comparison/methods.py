@@ -105,12 +105,13 @@ def ensemble(
         x_test=np.vstack([x[held], x_test]),
         drift_rows=0,
     ).history
-    outputs = np.asarray(history.predictions, float)  # members, records, rows
+    # By member, record and row. The untrained start is left out, since it could win by luck.
+    outputs = np.asarray(history.predictions, float)[:, 1:]
     known, wanted = np.split(outputs, [len(held)], 2)
     if has_labels(y):
-        # Calibrated first, or overconfidence would decide. The untrained start could win by luck.
-        chances = (_calibrated(y[held], logits, logits) for logits in known.mean(0)[1:])
-        best = 1 + np.argmax([metrics.log_density(y[held], own) for own in chances])
+        # Calibrated first, or overconfidence would decide.
+        chances = (_calibrated(y[held], logits, logits) for logits in known.mean(0))
+        best = np.argmax([metrics.log_density(y[held], own) for own in chances])
         return _calibrated(y[held], known[:, best].mean(0), wanted[:, best].mean(0))
     errors = ((known.mean(0) - y[held]) ** 2).mean(1)
     best = errors.reshape(len(errors), -1).mean(1).argmin()
