@@ -1,10 +1,10 @@
 """The processor's arithmetic peak, and the operations that the headline workloads need."""
 
 import functools
-import time
 
 import numpy as np
 
+from benchmarks.stopwatch import seconds
 from nnkernels.limit.fused.compiler import Routine
 from nnkernels.limit.fused.machine import LANES, Code
 from nnkernels.progress import CORES, threaded_map
@@ -46,7 +46,6 @@ def _rate(dtype: np.dtype, chains: int) -> float:
         code.store(value, place, 4)
     kernel = Routine(code.text())
     kernel([np.ones(chains * LANES, dtype)])
-    started = time.perf_counter()
-    for _ in threaded_map(lambda _: kernel([np.ones(chains * LANES, dtype)]), range(CORES)):
-        pass
-    return 2 * TURNS * chains * LANES * CORES / (time.perf_counter() - started)
+    lanes = [np.ones(chains * LANES, dtype) for _ in range(CORES)]
+    taken = seconds(lambda: [*threaded_map(lambda own: kernel([own]), lanes)])
+    return 2 * TURNS * chains * LANES * CORES / taken

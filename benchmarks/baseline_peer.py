@@ -3,13 +3,14 @@
 import itertools
 import json
 import sys
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 lazy import gpytorch
 lazy import torch
+
+from benchmarks.stopwatch import Run, repeated
 
 FEATURES, LEARNING_RATE, NOISE_VAR = 13, 1e-3, 0.1
 REPEATS = 3
@@ -39,17 +40,10 @@ WORKLOADS = {
 }
 
 
-def trainings(train: Callable[[], Callable]) -> dict[str, Any]:
-    """The seconds of a first call, and the median of later ones. `train` returns a predictor."""
-    seconds = []
-    for _ in range(1 + REPEATS):
-        started = time.perf_counter()
-        predict = train()
-        seconds.append(time.perf_counter() - started)
-    return {
-        "seconds": [seconds[0], np.median(seconds[1:])],
-        "result": np.asarray(predict()).tolist(),
-    }
+def trainings(train: Callable[[], Callable]) -> Run:
+    """`train` returns a predictor, whose result is not timed."""
+    run = repeated(train, REPEATS)
+    return run._replace(result=np.asarray(run.result()).tolist())
 
 
 def in_gpytorch(workload: Workload, precision: str) -> Callable:

@@ -1,8 +1,5 @@
 """`make bench-baselines`: training steps a second, printed as Markdown tables."""
 
-import json
-import subprocess
-import sys
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,8 +11,9 @@ import optax
 
 import nnkernels as nk
 from benchmarks.baseline_peer import LEARNING_RATE, NOISE_VAR, WORKLOADS, trainings
-from benchmarks.kernels import Row, duration, judged, print_table
-from benchmarks.measure import isolated
+from benchmarks.measure import in_python, isolated
+from benchmarks.report import Row, chosen, duration, judged, print_table
+from benchmarks.stopwatch import Run
 
 TARGET = 2
 PROCESSES = {
@@ -27,7 +25,7 @@ PROCESSES = {
 PROCESS_STEPS = 200
 
 
-def deep_kernel(name: str) -> dict[str, Any]:
+def deep_kernel(name: str) -> Run:
     workload, key, adam = WORKLOADS[name], jax.random.key(0), optax.adam(LEARNING_RATE)
     (x, y, x_test, _), module = workload.data(), nk.MLP(workload.widths)
     solver = (
@@ -51,16 +49,13 @@ def raced(python: str, name: str) -> Iterator[Row]:
     workload, ours = WORKLOADS[name], isolated(deep_kernel, name)
     runs = {"nnkernels": ours}
     for precision in ("float64", "float32"):
-        command = [python, "-m", "benchmarks.baseline_peer", name, precision]
-        output = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
-        runs[f"GPyTorch, {precision}"] = json.loads(output)
+        runs[f"GPyTorch, {precision}"] = in_python(python, "baseline_peer", name, precision)
     for program, run in runs.items():
-        first, second = run["seconds"]
-        ratio = second / ours["seconds"][1]
+        ratio = run.steady / ours.steady
         speed_up = judged(f"{ratio:.2f}x", ratio >= TARGET)
-        error = nk.metrics.rmse(workload.data()[3], run["result"])
-        rate = f"{workload.steps / second:.3g}"
-        yield name, program, duration(first), rate, "" if run is ours else speed_up, f"{error:.3f}"
+        error = nk.metrics.rmse(workload.data()[3], run.result)
+        rate = f"{workload.steps / run.steady:.3g}"
+        yield name, program, duration(run.first), rate, speed_up * (run is not ours), f"{error:.3f}"
 
 
 def process(name: str) -> Row:
@@ -70,20 +65,19 @@ def process(name: str) -> Row:
         process = nk.train_neural_process(PROCESSES[name](), tasks, key=key, steps=PROCESS_STEPS)
         return lambda: process.losses
 
-    first, second = trainings(train)["seconds"]
-    return name, duration(first - second), f"{PROCESS_STEPS / second:.3g}"
+    run = trainings(train)
+    return name, duration(run.first - run.steady), f"{PROCESS_STEPS / run.steady:.3g}"
 
 
 def main(peer_python: str, /, *names: str) -> None:
     """Time deep kernels beside GPyTorch, which `peer_python` has, and neural processes alone."""
-    if unknown := set(names) - set(choices := [*WORKLOADS, *PROCESSES]):
-        sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join(choices)}.")
-    if chosen := [name for name in names or choices if name in WORKLOADS]:
+    wanted = chosen(names, [*WORKLOADS, *PROCESSES])
+    if kernels := [name for name in wanted if name in WORKLOADS]:
         header = "deep kernel", "program", "first call", "steps a second", "our speed-up", "error"
-        print_table(header, (*raced(peer_python, name) for name in chosen))
-    if chosen := [name for name in names or choices if name in PROCESSES]:
+        print_table(header, (*raced(peer_python, name) for name in kernels))
+    if processes := [name for name in wanted if name in PROCESSES]:
         columns = "neural process", "compilation", "steps a second"
-        print_table(columns, (isolated(process, name) for name in chosen))
+        print_table(columns, (isolated(process, name) for name in processes))
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from benchmarks import measure, peer
-from benchmarks.kernels import Row, duration, judged, print_table
 from benchmarks.measure import Timing, isolated
+from benchmarks.report import Row, duration, judged, print_table
 from benchmarks.workloads import HEADLINE, WORKLOADS
 from nnkernels import nt
 

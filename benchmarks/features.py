@@ -138,7 +138,7 @@ def drop_in_monte_carlo(w: float, x: Any, y: Any, x_test: Any) -> Any:
     return nt.monte_carlo_kernel_fn(*serial(w)[:2], key(), 8)(x, None, "ntk")
 
 
-def softsign(x: jax.Array) -> jax.Array:
+def algebraic_sigmoid(x: jax.Array) -> jax.Array:
     return x * jax.lax.rsqrt(1 + x * x)
 
 
@@ -148,7 +148,8 @@ def erf_dual(cov: jax.Array, var1: jax.Array, var2: jax.Array) -> jax.Array:
 
 FEATURES = {
     "mlp": kernels(mlp, TABLE, 900),
-    "mlp, own activation": kernels(lambda w: mlp(w, nk.Activation(softsign)), TABLE, 900),
+    "mlp, own activation": kernels(lambda w: mlp(w, nk.Activation(algebraic_sigmoid)), TABLE, 900),
+    "mlp, relu6": kernels(lambda w: mlp(w, nk.Activation(jax.nn.relu6)), TABLE, 300),
     "cnn": kernels(cnn, IMAGE, 150),
     "cnn, tanh": kernels(lambda w: cnn(w, nk.Tanh()), IMAGE, 70),
     "cnn, own formula": kernels(lambda w: cnn(w, nk.DualActivation(erf_dual)), IMAGE, 70),

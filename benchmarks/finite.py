@@ -1,7 +1,5 @@
 """`make bench-finite`: the sampler and the empirical NTK beside neural-tangents, in Markdown."""
 
-import json
-import subprocess
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -12,54 +10,52 @@ import numpy as np
 
 import nnkernels as nk
 from benchmarks.finite_workloads import B_STD, SAMPLER, W_STD, WORKLOADS, sampler_inputs, timed
-from benchmarks.kernels import AGREEMENT, Row, duration, judged, print_table
-from benchmarks.measure import isolated, peak_bytes
+from benchmarks.measure import AGREEMENT, in_python, isolated, peak_bytes
+from benchmarks.report import Row, chosen, duration, judged, print_table
+from benchmarks.stopwatch import Run
 
 SAMPLER_TASKS = ("nngp", "ntk")
 SAMPLER_TARGET, EMPIRICAL_TARGET = 100, 2
 
 
-def ours(task: str, dtype: str, width: int = SAMPLER["width"]) -> dict[str, Any]:
+def ours(task: str, dtype: str, width: int = SAMPLER["width"]) -> tuple[Run, int]:
+    """The run, and its peak memory."""
     if task in WORKLOADS:
         workload = WORKLOADS[task]
         params, x1, x2 = workload.arguments(dtype)
-        timing = timed(lambda: nk.EmpiricalNTK(workload.apply, params, dtype=dtype)(x1, x2))
+        run = timed(lambda: nk.EmpiricalNTK(workload.apply, params, dtype=dtype)(x1, x2))
     else:  # one call gives both kernels
         net = nk.architectures.mlp(SAMPLER["depth"], w_std=W_STD, b_std=B_STD)
         options: Any = {"width": width, "draws": SAMPLER["draws"], "dtype": dtype}
         x, key = sampler_inputs(dtype), jax.random.key(0)
-        timing = timed(lambda: getattr(nk.monte_carlo(net, x, key=key, **options), task))
-    return {**timing, "peak": peak_bytes()}
-
-
-def theirs(python: str, task: str, dtype: str) -> dict[str, Any]:
-    command = [python, "-m", "benchmarks.finite_peer", task, dtype]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        run = timed(lambda: getattr(nk.monte_carlo(net, x, key=key, **options), task))
+    return run, peak_bytes()
 
 
 def rows(python: str, task: str) -> Iterator[Row]:
     target = EMPIRICAL_TARGET if task in WORKLOADS else SAMPLER_TARGET
-    rivals: dict[int, Any] = {}
+    rivals: dict[int, Run] = {}
     for dtype in ("float64", "float32"):
-        peer, own = theirs(python, task, dtype), isolated(ours, task, dtype)
-        gap = np.abs(np.subtract(own["corner"], peer["corner"])).max() / np.max(peer["corner"])
+        peer = in_python(python, "finite_peer", task, dtype)
+        own, peak = isolated(ours, task, dtype)
+        gap = np.abs(np.subtract(own.result, peer.result)).max() / np.max(peer.result)
         if task in WORKLOADS and not gap < AGREEMENT[dtype]:
             sys.exit(f"{task} in {dtype} differs from neural-tangents by {gap:.1e}.")
         # Our float32 races the faster of the peer's two precisions.
         size = WORKLOADS[task].rows(dtype) if task in WORKLOADS else SAMPLER["inputs"]
-        rival = rivals[size] = min(peer, rivals.get(size, peer), key=lambda t: t["steady"])
-        speed_up = rival["steady"] / own["steady"]
+        rival = rivals[size] = min(peer, rivals.get(size, peer), key=lambda t: t.steady)
+        speed_up = rival.steady / own.steady
         yield (
             f"empirical NTK, {task}" if task in WORKLOADS else f"Monte Carlo {task.upper()}",
             dtype,
             str(size),
-            duration(rival["steady"]),
-            rival.get("method", ""),
-            duration(own["steady"]),
+            duration(rival.steady),
+            rival.method,
+            duration(own.steady),
             judged(f"{speed_up:.2f}x", speed_up >= target),
             f"{target}x",
-            f"{own['first']:.1f} s",
-            f"{own['peak'] / 1e9:.2f} GB",
+            f"{own.first:.1f} s",
+            f"{peak / 1e9:.2f} GB",
         )
 
 
@@ -68,15 +64,14 @@ def main(peer_python: str, /, *tasks: str) -> None:
 
     `peer_python` is an interpreter that has JAX 0.4.30.
     """
-    if unknown := set(tasks) - set(choices := [*SAMPLER_TASKS, *WORKLOADS]):
-        sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join(choices)}.")
+    wanted = chosen(tasks, [*SAMPLER_TASKS, *WORKLOADS])
     header: Row = ("task", "type", "n", "peer", "its method", "ours", "speed-up", "target")
     header += ("first call", "peak")
-    print_table(header, (row for task in tasks or choices for row in rows(peer_python, task)))
+    print_table(header, (*rows(peer_python, task) for task in wanted))
     if not tasks:
-        wide = isolated(ours, "ntk", "float64", 10**6)
-        each = duration(wide["steady"] / SAMPLER["draws"])
-        print(f"\nWidth 1,000,000 in float64: {each} a draw, peak {wide['peak'] / 1e9:.1f} GB.")
+        wide, peak = isolated(ours, "ntk", "float64", 10**6)
+        each = duration(wide.steady / SAMPLER["draws"])
+        print(f"\nWidth 1,000,000 in float64: {each} a draw, peak {peak / 1e9:.1f} GB.")
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from jax.extend import source_info_util
 from jax.interpreters import ad
 
 from benchmarks.finite_workloads import B_STD, SAMPLER, W_STD, WORKLOADS, sampler_inputs, timed
+from benchmarks.stopwatch import Run
 
 HOPELESS = 8  # times the operations of the cheapest method
 
@@ -29,7 +30,7 @@ def load() -> Any:
     return neural_tangents
 
 
-def empirical(name: str, dtype: str) -> dict[str, Any]:
+def empirical(name: str, dtype: str) -> Run:
     """The fastest of its three methods. Those with hopelessly many operations are not run."""
     nt, workload = load(), WORKLOADS[name]
     params, x1, x2 = workload.arguments(dtype)
@@ -41,15 +42,16 @@ def empirical(name: str, dtype: str) -> dict[str, Any]:
         if method.name != "AUTO"  # which picks one of the others
     }
     flops = {method: program.cost_analysis()["flops"] for method, program in lowered.items()}
-    timings = [
-        {**timed(functools.partial(program.compile(), x1, x2, params)), "method": method}
+    runs = {
+        method: timed(functools.partial(program.compile(), x1, x2, params))
         for method, program in lowered.items()
         if flops[method] < HOPELESS * min(flops.values())
-    ]
-    return min(timings, key=lambda timing: timing["steady"])
+    }
+    best = min(runs, key=lambda method: runs[method].steady)
+    return runs[best]._replace(method=best)
 
 
-def monte_carlo(kernel: str, dtype: str) -> dict[str, Any]:
+def monte_carlo(kernel: str, dtype: str) -> Run:
     """One kernel alone, of networks with one output. It compiles each draw itself."""
     nt, width = load(), SAMPLER["width"]
     hidden = [nt.stax.Dense(width, W_STD, B_STD), nt.stax.Relu()] * SAMPLER["depth"]

@@ -1,14 +1,15 @@
-"""Models in plain JAX, and a stopwatch. The peer imports this too, so it has no nnkernels."""
+"""Models in plain JAX, and their timing. The peer imports this too, so it has no nnkernels."""
 
-import statistics
-import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-OUTPUTS, REPEATS = 10, 7
+from benchmarks.stopwatch import Run, repeated
+
+OUTPUTS = 10
+REPEATS, LONGEST_REPEATS = 7, 4.0  # seconds
 W_STD, B_STD = 1.4, 0.1
 SAMPLER = {"width": 4096, "depth": 3, "inputs": 16, "features": 784, "draws": 8}
 
@@ -85,12 +86,7 @@ def sampler_inputs(dtype: str) -> np.ndarray:
     return np.random.default_rng(0).standard_normal(shape).astype(dtype)
 
 
-def timed(call: Callable[[], Any], longest: float = 4.0) -> dict[str, Any]:
-    """The first call, the median of later ones, and a corner of the result."""
-    seconds: list[float] = []
-    while len(seconds) <= REPEATS and sum(seconds[1:]) < longest:
-        started = time.perf_counter()
-        result = jax.block_until_ready(call())
-        seconds.append(time.perf_counter() - started)
-    corner = np.asarray(result)[:2, :2].tolist()
-    return {"first": seconds[0], "steady": statistics.median(seconds[1:]), "corner": corner}
+def timed(call: Callable[[], Any]) -> Run:
+    """With a corner of the kernel as its result."""
+    run = repeated(lambda: jax.block_until_ready(call()), REPEATS, LONGEST_REPEATS)
+    return run._replace(result=np.asarray(run.result)[:2, :2].tolist())

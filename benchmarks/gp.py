@@ -1,7 +1,5 @@
 """`make bench-gp`: fitting and the solvers beside other libraries, printed as Markdown tables."""
 
-import json
-import subprocess
 import sys
 import tempfile
 import warnings
@@ -15,8 +13,9 @@ import numpy as np
 import nnkernels as nk
 from benchmarks.gp_peers import PEERS
 from benchmarks.gp_workloads import CG_RANK, CG_TOLERANCE, FIT_START, FIXED, SVI, split, timed
-from benchmarks.kernels import Row, duration, judged, print_table
-from benchmarks.measure import isolated, peak_bytes
+from benchmarks.measure import in_python, isolated, peak_bytes
+from benchmarks.report import Row, chosen, duration, judged, print_table
+from benchmarks.stopwatch import Run
 
 TARGETS = {"fit": 2, "condition": 1}
 REPEATS = 3
@@ -27,7 +26,7 @@ LARGE = {  # the solver, features, and cycles of the target over their range
 }
 
 
-def ours(task: str, table: np.ndarray) -> dict[str, Any]:
+def ours(task: str, table: np.ndarray) -> Run:
     x, y, x_test, _ = split(table, task)
     lengths = np.full(x.shape[1], FIT_START["lengthscale"])
     start = nk.Matern(2.5, lengths, FIT_START["variance"]), FIT_START["noise_var"]
@@ -45,13 +44,12 @@ def ours(task: str, table: np.ndarray) -> dict[str, Any]:
     return timed(lambda: gp.condition(x, y).mean(x_test), True)
 
 
-def theirs(python: str, peer: str, task: str, table: np.ndarray) -> dict[str, Any]:
+def theirs(python: str, peer: str, task: str, table: np.ndarray) -> Run:
     """scikit-learn and SciPy run in our own environment, and so on the same BLAS."""
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder) / "table.npy", table)
         python = python if peer.startswith("GP") else sys.executable
-        command = [python, "-m", "benchmarks.gp_peers", peer, task, str(path)]
-        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        return in_python(python, "gp_peers", peer, task, str(path))
 
 
 def rows(python: str, task: str) -> Iterator[Row]:
@@ -61,13 +59,14 @@ def rows(python: str, task: str) -> Iterator[Row]:
         for peer in PEERS[task]:
             runs[peer].append(theirs(python, peer, task, table))
         runs["nnkernels"].append(isolated(ours, task, table))
-    seconds = {name: np.median([run["seconds"] for run in own], 0) for name, own in runs.items()}
+    calls = 1 if task == "fit" else 2
+    seconds = {name: np.median([run[:calls] for run in own], 0) for name, own in runs.items()}
     speed_ups = np.min([seconds[peer] for peer in PEERS[task]], 0) / seconds["nnkernels"]
     reference = split(table, task)[3]
     if task in ("condition", "cg"):
-        reference = np.array(isolated(ours, "condition", table)["result"])
+        reference = np.array(isolated(ours, "condition", table).result)
     for name, own in runs.items():
-        result = np.array(own[0]["result"])
+        result = np.array(own[0].result)
         if task == "fit":
             quality = f"log likelihood {result:.4f}"
         else:
@@ -88,10 +87,10 @@ def large(name: str) -> Row:
     data = x[:MILLION], truth[:MILLION] + 0.1 * rng.normal(size=MILLION)
     gp = nk.GP(nk.RBF(np.ones(features)), 1.0, solver=solver)
     run = timed(lambda: gp.fit(*data).condition(*data).predict(x[MILLION:]).mean)
-    error, peak = nk.metrics.rmse(truth[MILLION:], run["result"]), peak_bytes()
+    error, peak = nk.metrics.rmse(truth[MILLION:], run.result), peak_bytes()
     return (
         name,
-        duration(*run["seconds"]),
+        duration(run.first),
         f"{error:.4f}",
         judged(f"{peak / 1e9:.2f} GB", peak < MOST_BYTES),
     )
@@ -102,12 +101,11 @@ def main(peer_python: str, /, *tasks: str) -> None:
 
     `peer_python` is an interpreter that has GPJax and GPyTorch.
     """
-    if unknown := set(tasks) - set(choices := [*PEERS, "million"]):
-        sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join(choices)}.")
-    if raced := [task for task in tasks or choices if task in PEERS]:
+    wanted = chosen(tasks, [*PEERS, "million"])
+    if raced := [task for task in wanted if task in PEERS]:
         header = "task", "program", "first call", "second call", "result"
-        print_table(header, (row for task in raced for row in rows(peer_python, task)))
-    if "million" in (tasks or choices):
+        print_table(header, (*rows(peer_python, task) for task in raced))
+    if "million" in wanted:
         columns = "a million rows", "time", "error", "peak"
         print_table(columns, (isolated(large, name) for name in LARGE))
 

@@ -1,10 +1,11 @@
 """The settings and data of the GP benchmarks. The peers import this too, so it has no nnkernels."""
 
-import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+from benchmarks.stopwatch import Run, repeated
 
 FIT_START = {"lengthscale": 1.0, "variance": 1.0, "noise_var": 0.1}
 FIXED = {"lengthscale": 1.5, "variance": 1.0, "noise_var": 0.1}  # for conditioning and for CG
@@ -22,11 +23,6 @@ def split(table: np.ndarray, task: str) -> list[np.ndarray]:
     return [part.copy() for rows in (train, test) for part in (rows[:, :-1], rows[:, -1])]
 
 
-def timed(call: Callable[[], Any], again: bool = False) -> dict[str, Any]:
+def timed(call: Callable[[], Any], again: bool = False) -> Run:
     """The first call, compilation included, and perhaps a later one."""
-    seconds = []
-    for _ in range(1 + again):
-        started = time.perf_counter()
-        result = np.asarray(call()).tolist()
-        seconds.append(time.perf_counter() - started)
-    return {"seconds": seconds, "result": result}
+    return repeated(lambda: np.asarray(call()).tolist(), int(again))

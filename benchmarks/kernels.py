@@ -2,23 +2,21 @@
 
 import platform
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import cyclopts
 import jax
 import numpy as np
 
 from benchmarks import arithmetic, measure
-from benchmarks.measure import isolated
+from benchmarks.measure import AGREEMENT, isolated
+from benchmarks.report import Row, chosen, duration, judged, print_table
 from benchmarks.workloads import FAMILIES, HEADLINE, OTHERS, PEERLESS, RANDOM, WORKLOADS
 from nnkernels.progress import CORES
 
-AGREEMENT = {"float32": 1e-4, "float64": 1e-10}
 LONGEST_COMPILATION = 5.0
 MOST_UNDER_JIT = 1.3
 MOST_POOLED_BYTES = 1e9
-
-Row = tuple[str, ...]
 
 
 def speed_rows(name: str) -> Iterator[Row]:
@@ -66,44 +64,25 @@ def limit_rows() -> Iterator[Row]:
     yield "pooled, 64 x 64: peak memory", judged(f"{peak / 1e9:.2f} GB", peak < MOST_POOLED_BYTES)
 
 
-def duration(seconds: float) -> str:
-    units = [(1, "s"), (1e-3, "ms"), (1e-6, "µs")]
-    scale, unit = next((pair for pair in units if seconds >= pair[0]), (1e-9, "ns"))
-    return f"{seconds / scale:.3g} {unit}"
-
-
-def judged(text: str, met: bool) -> str:
-    return text if met else f"{text} (missed)"
-
-
-def print_table(header: Row, rows: Iterable[Row]) -> None:
-    print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
-
-
 def main(*parts: str) -> None:
     """Time workloads by name or by group: `headline`, `random`, `families` of layers, or `others`.
 
     `limits` times odd sizes and layers that the peer lacks, and measures memory. The default is
     all but `others`.
     """
-    parts = parts or ("headline", "random", "families", "limits")
     groups = {"headline": HEADLINE, "families": FAMILIES, "others": OTHERS, "random": RANDOM}
-    if unknown := set(parts) - set(
-        choices := [*groups, "limits", *HEADLINE, *FAMILIES, *OTHERS, *RANDOM]
-    ):
-        sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {', '.join(choices)}.")
+    choices = [*groups, "limits", *(*group for group in groups.values())]
+    wanted = chosen(parts or ("headline", "random", "families", "limits"), choices)
     device = jax.devices()[0].device_kind
     print(f"Python {platform.python_version()}, JAX {jax.__version__}, {device}, {CORES} cores")
     if jax.default_backend() == "cpu":
         print(", ".join(f"{t} peak {arithmetic.peak(t) / 1e9:.0f} GFLOP/s" for t in AGREEMENT))
-    names = [name for part in parts if part != "limits" for name in groups.get(part, [part])]
+    names = [name for part in wanted if part != "limits" for name in groups.get(part, [part])]
     if names:
         header: Row = ("workload", "type", "peer", "ours", "speed-up", "target", "first call")
         header += ("compiling", "under jit", "memory", "difference", "of peak")
-        print_table(header, (row for name in names for row in speed_rows(name)))
-    if "limits" in parts:
+        print_table(header, (*speed_rows(name) for name in names))
+    if "limits" in wanted:
         print_table(("float64", "measured"), limit_rows())
 
 

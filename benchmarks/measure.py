@@ -1,13 +1,14 @@
 """Single measurements, each in a fresh process so that first calls and peak memory are true."""
 
 import functools
+import json
 import multiprocessing
 import os
 import resource
 import statistics
+import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -17,8 +18,10 @@ import jax
 import numpy as np
 
 from benchmarks import peer
+from benchmarks.stopwatch import Run, repeated, seconds
 from benchmarks.workloads import WORKLOADS
 
+AGREEMENT = {"float32": 1e-4, "float64": 1e-10}  # with the peer
 REPEATS = 5
 LONGEST_REPEATS = 8.0  # seconds; slow calls are repeated less
 ACCELERATOR_SCALE = 4  # times the inputs in a set, to keep an accelerator busy
@@ -50,6 +53,12 @@ def isolated(fn: Callable[..., Any], *args: Any) -> Any:
         return pool.submit(fn, *args).result()
 
 
+def in_python(python: str, module: str, *arguments: str) -> Run:
+    """What one of our modules measures and prints, in a peer's environment."""
+    output = subprocess.check_output([python, "-m", f"benchmarks.{module}", *arguments])
+    return Run(*json.loads(output))
+
+
 def _use_cache(folder: str) -> None:
     """An empty one, so that no first call finds machine code from an earlier run."""
     os.environ["XDG_CACHE_HOME"] = folder
@@ -72,7 +81,7 @@ def under_jit(name: str, dtype: str, n1: int, n2: int) -> float:
     inputs, jitted = _placed(workload.inputs(n1, n2, dtype)), jax.jit(call)
     pairs: list[list[float]] = []
     while len(pairs) <= REPEATS and np.sum(pairs[2:]) < LONGEST_REPEATS:
-        pairs.append([_once(own, *inputs)[0] for own in (jitted, call)])
+        pairs.append([seconds(_waiting(own, inputs)) for own in (jitted, call)])
     return statistics.median(inside / plain for inside, plain in pairs[1:])
 
 
@@ -106,13 +115,9 @@ def peak_of_one_call(name: str, n: int, gradient: bool) -> int:
 
 
 def timed(call: Callable[..., Any], x1: np.ndarray, x2: np.ndarray) -> Timing:
-    x1, x2 = _placed([x1, x2])
-    seconds: list[float] = []
-    while len(seconds) <= REPEATS and sum(seconds[1:]) < LONGEST_REPEATS:
-        taken, corner = _once(call, x1, x2)
-        seconds.append(taken)
-    steady = statistics.median(seconds[1:])
-    return Timing(seconds[0], steady, len(x1) * len(x2), peak_bytes(), corner)
+    run = repeated(_waiting(call, _placed([x1, x2])), REPEATS, LONGEST_REPEATS)
+    corner = np.array([np.asarray(kernel)[:2, :2] for kernel in run.result])
+    return Timing(run.first, run.steady, len(x1) * len(x2), peak_bytes(), corner)
 
 
 def _placed(inputs: list[Any]) -> list[Any]:
@@ -121,10 +126,8 @@ def _placed(inputs: list[Any]) -> list[Any]:
     return inputs if on_cpu else jax.block_until_ready(jax.device_put(inputs))
 
 
-def _once(call: Callable[..., Any], *inputs: Any) -> tuple[float, np.ndarray]:
-    started = time.perf_counter()
-    kernels = jax.block_until_ready(call(*inputs))
-    return time.perf_counter() - started, np.array([np.asarray(k)[:2, :2] for k in kernels])
+def _waiting(call: Callable[..., Any], inputs: list[Any]) -> Callable[[], Any]:
+    return lambda: jax.block_until_ready(call(*inputs))
 
 
 def peak_bytes() -> int:

@@ -4,15 +4,15 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 
 import cyclopts
 import jax
 
 from benchmarks.features import FEATURES
-from benchmarks.kernels import Row, duration, judged, print_table
 from benchmarks.measure import isolated
+from benchmarks.report import Row, chosen, duration, judged, print_table
+from benchmarks.stopwatch import seconds
 
 COMPILING = "/jax/core/compile/backend_compile_duration"
 STARTS = 5
@@ -52,9 +52,8 @@ def start_up_rows() -> list[Row]:
 def command(arguments: str) -> float:
     program = "from nnkernels.cli.main import main; main()"
     with tempfile.TemporaryDirectory() as folder:
-        started = time.perf_counter()
-        subprocess.check_output([sys.executable, "-c", program, *arguments.split()], cwd=folder)
-        return time.perf_counter() - started
+        line = [sys.executable, "-c", program, *arguments.split()]
+        return seconds(lambda: subprocess.check_output(line, cwd=folder))
 
 
 def feature_row(name: str) -> Row:
@@ -68,10 +67,9 @@ def feature_row(name: str) -> Row:
 
     def timed(n: int, hyperparameter: float) -> str:
         events.clear()
-        started = time.perf_counter()
-        jax.block_until_ready(run(n, hyperparameter))
-        seconds, count = time.perf_counter() - started, events.count(COMPILING)
-        return duration(seconds) + f" ({count})" * bool(count)
+        taken = seconds(lambda: jax.block_until_ready(run(n, hyperparameter)))
+        count = events.count(COMPILING)
+        return duration(taken) + f" ({count})" * bool(count)
 
     calls = (10, 1.3), (usual, 1.3), (usual, 1.2), (usual + 7, 1.2), (10 * usual, 1.2)
     return name, f"{usual:,}", *(timed(*call) for call in calls)
@@ -79,13 +77,12 @@ def feature_row(name: str) -> Row:
 
 def main(*names: str) -> None:
     """Time the features named, or `start-up`. The default is all."""
-    if unknown := set(names) - {"start-up", *FEATURES}:
-        sys.exit(f"Unknown: {', '.join(unknown)}. Choose from start-up, {'; '.join(FEATURES)}.")
-    if not names or "start-up" in names:
+    wanted = chosen(names, ["start-up", *FEATURES])
+    if "start-up" in wanted:
         print_table(("start-up", "time"), start_up_rows())
-    if chosen := [name for name in names or FEATURES if name in FEATURES]:
+    if features := [name for name in wanted if name in FEATURES]:
         header = ("feature", "usual n", "first call, n = 10", "usual n", "new hyperparameter")
-        rows = (isolated(feature_row, name) for name in chosen)
+        rows = (isolated(feature_row, name) for name in features)
         print_table((*header, "n + 7", "10 x n"), rows)
 
 

@@ -3,8 +3,7 @@
 import itertools
 import statistics
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,8 @@ import psutil
 
 import nnkernels as nk
 from benchmarks.features import inputs
-from benchmarks.kernels import Row, duration, judged, print_table
+from benchmarks.report import Row, duration, judged, print_table
+from benchmarks.stopwatch import seconds
 from benchmarks.workloads import HEADLINE, IMAGE
 
 MOST_OVERHEAD, LEAST_GAIN = 0.1, 1.7
@@ -23,12 +23,6 @@ STORED = {
     "flat": (nk.NTK(HEADLINE["flat"].net, dtype="float32"), 1024),
     "myrtle5": (nk.NNGP(HEADLINE["myrtle5"].net, dtype="float32"), 64),
 }
-
-
-def seconds(call: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
 
 
 def storing(kernel: nk.Kernel, x: np.ndarray, **options: Any) -> float:
@@ -49,13 +43,14 @@ def worker_row() -> Row:
     return duration(one), duration(two), judged(f"{one / two:.2f}x", one / two >= LEAST_GAIN)
 
 
+def local_cluster(workers: int) -> distributed.LocalCluster:
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    return distributed.LocalCluster(n_workers=workers, **options)
+
+
 def on_workers(count: int) -> float:
     """Each is kept to a core. The first run compiles."""
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with (
-        distributed.LocalCluster(n_workers=count, **options) as cluster,
-        distributed.Client(cluster) as client,
-    ):
+    with local_cluster(count) as cluster, distributed.Client(cluster) as client:
         for worker, core in zip(client.nthreads(), psutil.Process().cpu_affinity(), strict=False):
             client.run(_keep_to, core, workers=[worker])
         kernel, x = STORED["flat"][0], inputs(1024, IMAGE)

@@ -6,7 +6,7 @@ import nnkernels as nk
 
 RELU1 = nk.Sequential(nk.Dense(), nk.Relu(), nk.Dense())
 
-# The README's example. Its skip follows a Relu, which neural-tangents refuses.
+# Every basic kind of layer. Its skip follows a Relu, which neural-tangents refuses.
 OPENING = nk.Sequential(
     nk.Conv((3, 3), w_std=1.4, b_std=0.1),
     nk.Relu(),

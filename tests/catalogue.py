@@ -63,6 +63,9 @@ def activations():
     }
 
 
+NUMERICAL = {"Tanh", "Sigmoid", "Silu", "Softplus", "Elu", "Gelu approximate", "Spline", "Series"}
+
+
 def pooled(*layers):
     return S(CONV, *layers, CONV, nk.AvgPool((2, 2), strides=1), RELU, MEAN, DENSE)
 
@@ -158,15 +161,7 @@ def cases():
         fixed[f"{name}, pooled"] = on_sequences(layer), x, peer
     found = {name: Case(lambda net=net: net, x, peer) for name, (net, x, peer) in fixed.items()}
     for name, make in activations().items():
-        exact = name not in (
-            "Tanh",
-            "Sigmoid",
-            "Silu",
-            "Softplus",
-            "Elu",
-            "Series",
-            "Gelu approximate",
-        )
+        exact = name not in NUMERICAL
         found[f"{name}, alone"] = Case(lambda make=make: S(DENSE, make(), DENSE), VECTORS, exact)
         found[f"{name}, pooled"] = Case(lambda make=make: pooled(make()), IMAGES, exact)
     return found

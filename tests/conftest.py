@@ -4,6 +4,7 @@ from pathlib import Path
 import jax
 import pytest
 
+from nnkernels.cli.main import main
 from nnkernels.layers import evaluation
 from nnkernels.limit import planner, tiles
 
@@ -41,6 +42,24 @@ def tile_side(monkeypatch):
             monkeypatch.setattr(tiles, name, lambda *_: side)
 
     return choose
+
+
+@pytest.fixture
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def command(monkeypatch):
+    """Run a command line, and return its error message or 0."""
+
+    def run(line):
+        monkeypatch.setattr("sys.argv", ["nnkernels", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code
+
+    return run
 
 
 @pytest.fixture

@@ -89,7 +89,7 @@ SPLINES = {
 }
 
 
-@pytest.mark.parametrize("name", everyday(SPLINES, ["relu6", "hard swish"]))
+@pytest.mark.parametrize("name", everyday(SPLINES, ["hard swish"]))
 def test_kinks_away_from_zero(name):
     fn, knots = SPLINES[name]
     activation, knots = nk.Activation(fn), np.array(knots)

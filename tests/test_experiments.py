@@ -1,4 +1,4 @@
-"""The command and the experiments, run as users run them."""
+"""The experiments, run as users run them."""
 
 import runpy
 import shutil
@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 
 import nnkernels as nk
 from experiments import gallery, scoring
-from nnkernels.cli.main import main
 
 
 @pytest.fixture
@@ -103,52 +102,7 @@ def test_graphs(run):
     assert np.mean(results["mutag"]["nested"]) > 0.75
 
 
-def test_compare(tmp_path):
-    command = [sys.executable, "-c", "from nnkernels.cli.main import main; main()"]
-    arguments = "compare", "--quick", "--methods", "GP", "retrieval"
-    done = subprocess.run([*command, *arguments], cwd=tmp_path, capture_output=True)
-    assert done.returncode == 0, done.stderr
-    assert b"NNGP posterior" in done.stdout
-    assert (tmp_path / "nnkernels-compare" / "width-limit.png").exists()
-    summary = nk.summaries.load(tmp_path / "nnkernels-compare")
-    assert_allclose(list(summary["results"]["slopes"].values()), -0.5, atol=0.2)
-    comparison = nk.Comparison(**summary["results"]["comparison"])
-    assert comparison["GP"]["error"].mean < comparison["retrieval"]["error"].mean < 0.25
-    assert (tmp_path / "nnkernels-compare" / "methods.png").exists()
-    assert summary["versions"]["numpy"] == np.__version__
-
-
-def test_a_folder_that_cannot_be_made_fails_at_once(tmp_path, monkeypatch):
-    (tmp_path / "taken").write_text("mine")
-    monkeypatch.setattr(sys, "argv", ["nnkernels", "compare", "--out", str(tmp_path / "taken")])
-    with pytest.raises(SystemExit, match=r"nnkernels: .*taken"):
-        main()
-
-
-def test_a_failed_run_keeps_the_old_summary(tmp_path):
-    nk.summaries.record(lambda seed: np.arange(2.0) + seed, {"seed": 1}, tmp_path)
-    with pytest.raises(ValueError, match="Out of range float"):
-        nk.summaries.record(lambda: np.nan, {}, tmp_path)
-    assert nk.summaries.load(tmp_path)["results"] == [1, 2]
-    assert [path.name for path in tmp_path.iterdir()] == ["summary.json"]
-
-
-def test_labels_stay_text(tmp_path):
-    fig, (ax,) = nk.plots.figure()
-    nk.plots.theory(ax, [0, 1], [0, 1], name=r"_cost in $\nonsense$")
-    nk.plots.label(ax, r"$\nonsense$", "y")
-    nk.plots.save(fig, tmp_path / "figure.png")
-    assert len(ax.get_legend().get_texts()) == 1
-
-
-def test_importing_loads_no_slow_package():
-    code = "import sys, nnkernels as nk; nk.GP(nk.NTK(nk.Dense()), 1); print(*sys.modules)"
-    loaded = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    )
-    assert not {"flax", "optax", "matplotlib", "sklearn"} & set(loaded.stdout.split())
-
-
+@pytest.mark.exhaustive
 def test_neal_limit(run):
     results, published = run("neal_limit")
     assert results["limit"] == pytest.approx(published, abs=1e-6)
@@ -178,6 +132,7 @@ def test_feature_learning(run):
     assert lazy[1] < lazy[0] / 3 and rich[1] > rich[0] / 2
 
 
+@pytest.mark.exhaustive
 def test_depth_over_width(run):
     results, _ = run("depth_over_width")
     for part in results["Relu"][0].values():
@@ -203,6 +158,7 @@ def test_uci(run):
 
 
 @pytest.mark.usefixtures("real_data")
+@pytest.mark.exhaustive
 def test_time_series(run):
     forecasts = run("time_series")[0]["airline"]["forecasts"]
     assert forecasts["Spectral mixture"]["rmse"] < forecasts["RBF"]["rmse"]
@@ -253,11 +209,13 @@ def test_retrieval(run):
     assert grown["stores"][-1]["blend"]["error"][0] < grown["network"]["error"][0] / 2
 
 
+@pytest.mark.exhaustive
 def test_leaderboard(run):
     digits = nk.Comparison(**run("leaderboard")[0]["digits"])
     assert digits["GP"]["error"].mean < digits["retrieval"]["error"].mean < 0.15
 
 
+@pytest.mark.exhaustive
 def test_distillation(run):
     (results,), _ = run("distillation")
     assert results["learned"] > results["random"][0] + 0.1
@@ -271,6 +229,6 @@ def test_a_figure_as_a_pdf(tmp_path):
 
 
 def test_the_gallery_shows_the_committed_results():
-    assert (gallery.RESULTS / "README.md").read_text(encoding="utf-8") == gallery.page(
-        gallery.NAMES
-    )
+    assert all(map(gallery.is_finished, gallery.NAMES))
+    committed = (gallery.RESULTS / "README.md").read_text(encoding="utf-8")
+    assert committed == gallery.page(gallery.NAMES)

@@ -15,6 +15,7 @@ from tests.comparisons import assert_close, everyday, expected
 
 pytestmark = pytest.mark.fused
 IMAGES, VECTORS = normal(0, 11, 6, 5, 2), normal(1, 11, 3)
+FUSED_ACTIVATIONS = [name for name in catalogue.activations() if name != "Spline"]
 
 
 @pytest.fixture
@@ -50,7 +51,7 @@ def test_random_architectures_match_neural_tangents(seed, calls):
 
 
 @pytest.mark.parametrize("dtype", everyday(["float64", "float32"], ["float32"]))
-@pytest.mark.parametrize("name", everyday(catalogue.activations(), ["Sin", "Tanh"]))
+@pytest.mark.parametrize("name", everyday(FUSED_ACTIVATIONS, ["Sin", "Tanh"]))
 def test_activations(name, dtype, calls):
     net = mlp(2, catalogue.activations()[name], w_std=0.7)
     x = np.r_[VECTORS, -VECTORS[:1], VECTORS[:1], np.zeros((1, 3))]

@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import nnkernels as nk
+from benchmarks.scale import local_cluster
 from nnkernels.scale import computed
 from tests.architectures import normal
 
@@ -39,8 +40,7 @@ NO_MORE_ROOM = "len(done) == 5 and resource.setrlimit(resource.RLIMIT_FSIZE, (10
 
 
 @pytest.fixture
-def undisturbed(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def undisturbed(in_empty_folder):
     np.save("x.npy", X)
     return nk.gram(KERNEL, X, out="undisturbed", tile=16)[:]
 
@@ -111,11 +111,7 @@ def test_several_devices(undisturbed):
 
 
 def test_a_cluster_that_loses_a_worker(undisturbed, tmp_path, monkeypatch):
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with (
-        distributed.LocalCluster(n_workers=2, **options) as cluster,
-        distributed.Client(cluster) as client,
-    ):
+    with local_cluster(2) as cluster, distributed.Client(cluster) as client:
         before, compute = client.run(os.getpid), computed._on_tile
         for process in (psutil.Process(), *map(psutil.Process, before.values())):
             listening = (c for c in process.net_connections() if c.status == psutil.CONN_LISTEN)

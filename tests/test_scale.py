@@ -14,7 +14,6 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 
 import nnkernels as nk
-from nnkernels.cli.main import app, main
 from nnkernels.gp import cholesky
 from nnkernels.scale import computed
 from tests.architectures import mlp, normal
@@ -224,38 +223,3 @@ def test_a_saved_model_names_no_folder_and_no_cluster(out, tmp_path):
     gp = nk.GP(KERNEL, 0.1, solver=nk.Exact(store=out, client="tcp://127.0.0.1:1"))
     nk.save(gp, tmp_path / "gp.npz")
     assert nk.load(tmp_path / "gp.npz").solver == nk.Exact()
-
-
-def test_the_command(out, tmp_path):
-    np.save(x := tmp_path / "x.npy", X)
-    (code := tmp_path / "net.py").write_text("import nnkernels as nk\nNET = nk.Dense(w_std=2.0)")
-    app(
-        ["gram", str(x), "--depth=2", "--kernel=ntk", f"--out={out}/a"],
-        result_action="return_value",
-    )
-    assert_allclose(nk.StoredMatrix(out / "a"), nk.NTK(nk.architectures.mlp(2))(X))
-    app(
-        ["gram", str(x), f"--net={code}:NET", f"--against={x}", f"--out={out}/b"],
-        result_action="return_value",
-    )
-    assert_allclose(nk.StoredMatrix(out / "b"), 4 / 3 * X @ X.T)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "cause"),
-    [
-        ("objects.npy", "not one whole array"),
-        ("absent.npy", "No such file"),
-        ("x.npy --net vgg", "myrtle5"),
-        ("x.npy --net myrtle5 --depth 4", "depth of its own"),
-        ("x.npy --net cnn", "spatial"),
-    ],
-)
-def test_the_commands_errors_are_one_line(arguments, cause, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    np.save("x.npy", X)
-    np.save("objects.npy", np.array([{}]))
-    monkeypatch.setattr("sys.argv", ["nnkernels", "gram", "--out=K", *arguments.split()])
-    with pytest.raises(SystemExit, match=cause):
-        main()
-    assert not (tmp_path / "K").exists()

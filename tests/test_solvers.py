@@ -74,7 +74,8 @@ def test_gradients_under_jit(name):
 
     (ours, evidence), (exact, exact_evidence) = slopes(SOLVERS[name]), slopes(None)
     assert ours == pytest.approx(exact, rel=1e-4)
-    assert evidence == pytest.approx(exact_evidence, rel=0.1 if name[0] in "cml" else 1e-4)
+    stochastic = name in ("cg", "matrix-free", "large-kiss")
+    assert evidence == pytest.approx(exact_evidence, rel=0.1 if stochastic else 1e-4)
 
 
 @pytest.mark.parametrize("kind", everyday([nk.VFE, nk.FITC, nk.SVI, nk.KISS], [nk.VFE]))

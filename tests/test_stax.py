@@ -287,6 +287,7 @@ def own_layer(s):
     return Shifted(0.5)
 
 
+@pytest.mark.exhaustive
 def test_a_layer_of_ones_own():
     def build(s):
         window = s.Conv(3, (3,), padding="SAME")
