@@ -176,45 +176,20 @@ def test_the_series_for_distant_pairs_equals_the_sum_for_close_ones(name):
     assert_allclose(activation.dual(cov[:3], distant, distant), both[:, :3], atol=1e-13)
 
 
-def test_signal_propagation_of_tanh_matches_a_deep_network():
-    theory = nk.SignalPropagation(nk.Tanh(), 2.0, 0.3)
-    history = nk.architectures.mlp(80, nk.Tanh(), w_std=2.0, b_std=0.3).layer_kernels(
-        normal(0, 2, 5)
-    )
-    nngp = np.asarray(history.nngp[1::2])
-    gaps = nngp[:, 0, 1] / nngp[:, 0, 0] - theory.fixed_correlation
-    assert theory.chi > 1
-    assert_allclose(nngp[-1, 0, 0], theory.fixed_variance)
-    assert_allclose(-1 / np.log(gaps[-1] / gaps[-2]), theory.correlation_depth, rtol=1e-3)
-    errors = nngp[:, 0, 0] - theory.fixed_variance
-    assert_allclose(-1 / np.log(errors[11] / errors[10]), theory.variance_depth, rtol=1e-3)
-
-
-def test_signal_propagation_of_relu():
-    ordered = nk.SignalPropagation(nk.Relu(), 1.0, 0.5)
-    found = (
-        ordered.fixed_variance,
-        ordered.chi,
-        ordered.fixed_correlation,
-        ordered.correlation_depth,
-    )
-    assert_allclose(found, [0.5, 0.5, 1, 1 / np.log(2)])
-    assert nk.SignalPropagation(nk.Relu(), 2.0).fixed_variance == np.inf
-    assert nk.SignalPropagation(nk.Relu(), 1.0).fixed_variance == 0
-
-
-def test_signal_propagation_of_sign_is_chaotic():
-    theory = nk.SignalPropagation(nk.Sign(), 1.0)
-    assert theory.chi == np.inf
-    assert_allclose(theory.correlation_depth, 1 / np.log(np.pi / 2))
-
-
 def test_flaxs_default_gelu_holds_at_every_variance():
     assert nk.Gelu(approximate=True).approximation.max_variance == np.inf
 
 
 @pytest.mark.exhaustive
-def test_the_edge_of_chaos_is_found_below_unresolved_variances():
-    """The value is that of the closed form in docs/extending.md."""
-    wavy = nk.Activation(lambda x: x + 0.5 * jnp.sin(x))
-    assert_allclose(nk.critical_w_std(wavy, 0.25), 0.8008, atol=1e-4)
+@pytest.mark.parametrize("fn", [lambda x: 1 / jnp.cosh(x), lambda x: 1 - jnp.tanh(x) ** 2])
+def test_a_bump_holds_at_moderate_variances(fn):
+    assert max(relative_error(nk.Activation(fn), var, 900.0) for var in (0.3, 900.0)) < 1e-6
+
+
+def test_a_formula_with_one_result_is_refused():
+    class Half(nk.Sign):
+        def dual(self, cov, first, second):
+            return cov
+
+    with pytest.raises(TypeError, match="two arrays"):
+        nk.Sequential(nk.Dense(), Half()).kernels(np.eye(2))

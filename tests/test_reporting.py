@@ -25,3 +25,10 @@ def test_labels_stay_text(tmp_path):
 
 def test_letters_that_the_font_lacks_get_a_stand_in():
     assert drawable("größe 表.csv") == "größe \N{REPLACEMENT CHARACTER}.csv"
+
+
+def test_an_infinite_value_is_not_drawn_as_the_centre():
+    _, (ax,) = nk.plots.figure()
+    nk.plots.heat(ax, [0, 1], [0, 1], [[0.2, 0.5], [1, np.inf]], name="χ", centre=1)
+    mesh = ax.collections[0]
+    assert mesh.norm(mesh.get_array())[1].tolist() == [0.5, np.inf]

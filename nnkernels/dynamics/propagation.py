@@ -16,10 +16,12 @@ from nnkernels.layers.activations.base import ActivationLayer
 # Fixed points are looked for here. Beyond its ends, a variance counts as 0 or as infinite.
 VARIANCES = np.geomspace(1e-12, 1e12, 241)
 FLAT = 1e-9  # a relative change below this is no change
+OVERFLOW = "The activation's expectations are not finite at this variance."
+DIVERGED = 1e6  # a variance that passes this and leaves an activation's range counts as infinite
 
 
-class _Unresolved(ValueError):
-    pass
+class UnresolvedVariance(ValueError):
+    """It leaves the range of an `Activation` before it is clear where it will end up."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,10 @@ class SignalPropagation:
 
     def __post_init__(self) -> None:
         if not isinstance(self.activation, ActivationLayer):
-            raise TypeError(f"activation must be a layer such as Tanh(), not {self.activation!r}.")
+            raise TypeError(
+                "activation must be a layer, such as nk.Tanh() or nk.Activation(fn) with their "
+                f"brackets, not {self.activation!r}."
+            )
         as_scale(self.w_std, "w_std", positive=True)
         as_scale(self.b_std, "b_std")
 
@@ -46,47 +51,33 @@ class SignalPropagation:
         variance = error_if(
             variance, ~(np.asarray(variance) >= 0).all(), "A variance is at least 0."
         )
-        return require_finite(self._maps(variance, 1.0)[0])
+        return require_finite(self._maps(variance, 1.0)[0], OVERFLOW)
 
     def correlation_map(self, correlation: ArrayLike, variance: float | None = None) -> jax.Array:
         """The next correlation of two inputs with this variance: by default, the fixed one."""
         if not (np.abs(np.asarray(correlation)) <= 1).all():
             raise ValueError("A correlation lies between -1 and 1.")
         variance = self._settled if variance is None else variance
-        return self._maps(variance, correlation)[0] / self.variance_map(variance)
+        return self._maps(variance, correlation)[0] / self._next_variance(variance)
 
-    @functools.cached_property
+    @property
     def fixed_variance(self) -> float:
         """Where a variance of 1 ends up. It may be 0 or infinite."""
-        growth = float(self.variance_map(1.0)) - 1
-        if abs(growth) < FLAT:
-            return 1.0
-        start = 1.0
-        for end in VARIANCES[VARIANCES > 1] if growth > 0 else VARIANCES[VARIANCES < 1][::-1]:
-            if end > (limit := getattr(self.activation, "max_variance", math.inf)):
-                raise _Unresolved(
-                    f"The variance grows past {limit:.3g}, where the activation is unresolved."
-                )
-            after = float(self._maps(end, 1.0)[0])
-            if not math.isfinite(after):
-                break
-            if (after - end) * growth < 0:
-                return scipy.optimize.brentq(
-                    lambda q: self.variance_map(q) / q - 1, start, end, xtol=1e-30
-                )
-            start = end
-        return math.inf if growth > 0 else 0.0
+        return self._destination[0]
 
     @functools.cached_property
     def chi(self) -> float:
-        """w_std² E[φ'(u)²] at the fixed variance. Below 1 is order, and above is chaos."""
-        if (
-            abs(self._map_slope(0.0) - self._maps(self._settled, 0.0)[1])
-            > 1e-6 * self._map_slope(0.0)
-            > 0
-        ):
-            return math.inf  # φ jumps, which its derivative does not show
-        return float(require_finite(self._maps(self._settled, 1.0)[1]))
+        """w_std² E[φ'(u)²] at the fixed variance. Below 1 is order, and above is chaos.
+
+        It is infinite if φ jumps, or if it grows along with a variance that diverges.
+        """
+        chi = float(require_finite(self._maps(self._settled, 1.0)[1], OVERFLOW))
+        # A jump shows in the map's slope, but not in φ'.
+        true, stated = float(self._map_slope(0.5)), float(self._maps(self._settled, 0.5)[1])
+        jumps = abs(true - stated) > 1e-4 * (chi + abs(true)) + FLAT
+        diverges = self.fixed_variance == math.inf
+        grows = diverges and chi > 1.1 * self._maps(self._settled / 10, 1.0)[1]
+        return math.inf if jumps or grows else chi
 
     @functools.cached_property
     def fixed_correlation(self) -> float:
@@ -110,11 +101,38 @@ class SignalPropagation:
     def correlation_depth(self) -> float:
         """The same for correlations. It diverges on the edge of chaos."""
         slope = self.chi if self.fixed_correlation == 1 else self._map_slope(self.fixed_correlation)
-        return _depth(slope * self._settled / self.variance_map(self._settled))
+        return _depth(slope * self._settled / self._next_variance(self._settled))
+
+    @functools.cached_property
+    def _destination(self) -> tuple[float, float]:
+        """The fixed variance, and the nearest one at which the maps can be computed."""
+        growth = float(self.variance_map(1.0)) - 1
+        if abs(growth) < FLAT:
+            return 1.0, 1.0
+        start, limit = 1.0, getattr(self.activation, "max_variance", math.inf)
+        for end in VARIANCES[VARIANCES > 1] if growth > 0 else VARIANCES[VARIANCES < 1][::-1]:
+            if limit < min(end, DIVERGED):
+                raise UnresolvedVariance(
+                    f"At w_std = {self.w_std:.3g} and b_std = {self.b_std:.3g} the variance grows "
+                    f"past {limit:.3g}, where the activation is unresolved. Lower them."
+                )
+            if end > limit or not math.isfinite(after := float(self._maps(end, 1.0)[0])):
+                break
+            if (after - end) * growth < 0:
+                fixed = scipy.optimize.brentq(
+                    lambda q: self.variance_map(q) / q - 1, start, end, xtol=1e-30
+                )
+                return fixed, fixed
+            start = float(end)
+        return math.inf if growth > 0 else 0.0, start
 
     @property
     def _settled(self) -> float:
-        return float(np.clip(self.fixed_variance, VARIANCES[0], VARIANCES[-1]))
+        return self._destination[1]
+
+    def _next_variance(self, variance: float) -> jax.Array:
+        found = self.variance_map(variance)
+        return error_if(found, (found == 0).any(), "The signal dies out, and has no correlation.")
 
     def _map_slope(self, correlation: float) -> jax.Array:
         """The slope of the next covariance in this one."""
@@ -140,19 +158,20 @@ def critical_w_std(activation: ActivationLayer, b_std: float = 0.0) -> float:
 
     def excess(w_std: float) -> float:
         try:
-            return SignalPropagation(activation, w_std, b_std).chi - 1
-        except _Unresolved:  # so look at smaller weights
+            return min(SignalPropagation(activation, w_std, b_std).chi - 1, 1)
+        except UnresolvedVariance:  # so look at smaller weights
             return 1.0
 
+    cause = "χ does not reach 1"
     for low, high in zip(2.0 ** np.arange(-8, 8), 2.0 ** np.arange(-7, 9), strict=True):
         if excess(high) >= 0 > excess(low):
             w_std = scipy.optimize.brentq(excess, low, high)
             if abs(excess(w_std)) < 1e-4:
                 return w_std
+            cause = f"at w_std = {w_std:.4g}, χ jumps past 1 or the activation is unresolved"
             break
     raise ValueError(
-        f"{type(activation).__name__} has no edge of chaos at b_std = {b_std}: χ jumps past 1, or "
-        "does not reach it at a variance where the activation is resolved."
+        f"{type(activation).__name__} has no edge of chaos at b_std = {b_std}: {cause}."
     )
 
 

@@ -217,7 +217,10 @@ def entrywise(
             fresh = nngp if step.rates is None else step.rates[0] * before + step.rates[1]
             return Tile((nngp, *(step.w_var * own + fresh for own in ntk)), tile.layout)
         case Pointwise():
-            nngp, slope = step.rule.dual(before, first, second)
+            both = step.rule.dual(before, first, second)
+            if not isinstance(both, tuple | list):  # a matrix with two rows would unpack
+                raise TypeError("An activation's `dual` must return two arrays: E[φφ], E[φ'φ'].")
+            nngp, slope = both
             return Tile((nngp, *(own * slope for own in ntk)), tile.layout)
     assert isinstance(step, Local)
     return step.rule.apply(tile, first, second, same_input)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import CenteredNorm
+from matplotlib.colors import TwoSlopeNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
@@ -87,11 +87,21 @@ def heat(
     ax: Axes, x: ArrayLike, y: ArrayLike, values: ArrayLike, *, name: str, centre: Any = None
 ) -> None:
     """Values on a grid, with a row for each y. Given a `centre`, its two sides differ in colour."""
-    colours: Any = {"cmap": "viridis"}
+    values = np.asarray(values, float)
+    known = [*values[np.isfinite(values)], *([] if centre is None else [centre])] or [0]
+    low, high = min(known), max(known)
+    margin = (high - low) / 10 or 1
+    colours: Any = {"cmap": "viridis", "vmin": low, "vmax": high}
     if centre is not None:
-        colours = {"cmap": "RdBu_r", "norm": CenteredNorm(centre)}
-    mesh = ax.pcolormesh(*map(np.asarray, (x, y, values)), **colours)
-    ax.figure.colorbar(mesh, ax=ax, label=literal(name))
+        ends = min(low, centre - margin), max(high, centre + margin)
+        colours = {"cmap": "RdBu_r", "norm": TwoSlopeNorm(centre, *ends)}
+    # Matplotlib would leave an infinite value blank, like the centre.
+    shown = values.clip(low - 2 * margin, high + 2 * margin)
+    mesh = ax.pcolormesh(np.asarray(x), np.asarray(y), shown, **colours)
+    beyond = ("neither", "max", "min", "both")[
+        np.isposinf(values).any() + 2 * np.isneginf(values).any()
+    ]
+    ax.figure.colorbar(mesh, ax=ax, label=literal(name), extend=beyond)
 
 
 def width_limit(

@@ -45,7 +45,8 @@ def from_flax(module: nn.Module, example_input: Any, **options: Any) -> nk.Layer
     [[0.5]]
     """
     if not isinstance(module, nn.Module):
-        raise TypeError(f"module must be a Flax Linen module, not {module!r}.")
+        found = "a class" if isinstance(module, type) else type(module).__qualname__
+        raise TypeError(f"module must be an instance of flax.linen.Module, not {found}.")
     if isinstance(example_input, tuple):
         raise TypeError("example_input must be an array of examples, such as np.zeros(shape).")
     if isinstance(example_input, jax.ShapeDtypeStruct):

@@ -22,13 +22,13 @@ SHARP = 1e-20  # the blur of a true kink at 0
 RIDGE = 1e-9
 
 
-def fit(sample: Sampler, tolerance: float) -> Mixture | None:
-    """The shortest mixture that we find within `tolerance`, if any.
+def fit(sample: Sampler, tolerance: float, max_variance: float = math.inf) -> Mixture | None:
+    """The shortest mixture that we find within `tolerance` up to `max_variance`, if any.
 
     Terms are added one at a time. The blurs move by variable projection (Golub and Pereyra 1973),
     and the error is measured on a finer grid than the fit's.
     """
-    problem, check = _Problem(sample, 400), _Problem(sample, 3001)
+    problem, check = (_Problem(sample, points, max_variance) for points in (400, 3001))
     if not np.isfinite(check.weights).all():
         return None
     logs: tuple[float, ...] = ()
@@ -44,6 +44,7 @@ def fit(sample: Sampler, tolerance: float) -> Mixture | None:
                 (*odd[:-1].tolist(), *[0.0] * sharp),
                 tuple(even[:-1].tolist()),
                 errors[-1],
+                max_variance,
             )
         if min(errors[-PATIENCE:]) > min(errors[:-PATIENCE]) / 2:
             break
@@ -54,12 +55,13 @@ def fit(sample: Sampler, tolerance: float) -> Mixture | None:
 class _Problem:
     """The odd and the even part of φ - φ(0), each with its slope, on a grid of positive x."""
 
-    def __init__(self, sample: Sampler, points: int) -> None:
-        x = self.x = np.r_[np.geomspace(1e-9, 1e5, points), np.geomspace(2e5, 1e50, 40)]
+    def __init__(self, sample: Sampler, points: int, max_variance: float) -> None:
+        x = np.r_[np.geomspace(1e-9, 1e5, points), np.geomspace(2e5, 1e50, 40)]
+        x = self.x = x[x < 10 * math.sqrt(max_variance)]
         self.at_zero = float(sample(np.zeros(1))[0, 0])
         (right, d_right), (left, d_left) = sample(x), sample(-x)
         self.kinked = bool(abs(d_right[0] - d_left[0]) > 1e-6)
-        density = np.gradient(x) * np.exp(-0.5 * x**2 / VARIANCES[:, None])
+        density = np.gradient(x) * np.exp(-0.5 * x**2 / VARIANCES[max_variance >= VARIANCES, None])
         with np.errstate(all="ignore"):  # a function that overflows gets no finite weights
             odd = np.r_[right - left, d_right + d_left] / 2
             even = np.r_[right + left - 2 * self.at_zero, d_right - d_left] / 2

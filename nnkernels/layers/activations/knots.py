@@ -16,8 +16,7 @@ ROUNDING = 16 * np.finfo(float).eps
 
 
 def as_spline(sample: Sampler, tolerance: float) -> Spline | None:
-    with np.errstate(all="ignore"):  # a function that overflows is no spline
-        found = _pieces(sample)
+    found = _pieces(sample)
     if found is None or not any(found[0]):  # a `Mixture` is faster for a lone kink at 0
         return None
     knots, pieces = found

@@ -22,6 +22,7 @@ lazy from nnkernels.layers.activations.knots import as_spline
 
 Function = Callable[[jax.Array], jax.Array]
 type Form = Mixture | Spline | Series
+MODERATE_VARIANCE = 1000.0  # a fit reaches it for bumps, and before exp and cosh overflow
 SAMPLED_POINTS = 4096  # `fn` always gets this many, so that it is compiled once
 
 
@@ -144,16 +145,25 @@ def _resolve(fn: Function, tolerance: float) -> tuple[Form, bool]:
         sample = _sampler(fn)
         x = np.geomspace(1e-3, 30, 50)
         odd = np.allclose(sample(x)[0], -sample(-x)[0], rtol=1e-12, atol=0)
-        closed = as_spline(sample, tolerance) or fit(sample, tolerance)
-        form = closed or expand(fn, sample, tolerance)
+        with np.errstate(all="ignore"):  # a form that does not suit `fn` fails on its error
+            form = _best_form(fn, sample, tolerance)
     if form.max_variance < 1:
         raise ValueError(
             f"Activation cannot resolve {getattr(fn, '__name__', fn)} to {tolerance:g}. It may "
-            "jump, not be finite, or have a kink away from 0 between pieces that are not lines or "
-            "parabolas. Raise `tolerance`, smooth the function, or give its kernel to "
-            "DualActivation."
+            "jump, not be finite, oscillate fast, or have a kink away from 0 between pieces that "
+            "are not lines or parabolas. Raise `tolerance`, smooth the function, or give its "
+            "kernel to DualActivation."
         )
     return form, odd
+
+
+def _best_form(fn: Function, sample: Callable, tolerance: float) -> Form:
+    if everywhere := as_spline(sample, tolerance) or fit(sample, tolerance):
+        return everywhere
+    series = expand(fn, sample, tolerance)
+    if series.max_variance >= MODERATE_VARIANCE:
+        return series
+    return fit(sample, tolerance, MODERATE_VARIANCE) or series
 
 
 def _sampler(fn: Function) -> Callable[[np.ndarray], np.ndarray]:
