@@ -152,12 +152,34 @@ def test_another_encoding(encoding):
     (path := Path("old.csv")).write_text(CLEAN.replace("red", "grün"), encoding)
     with pytest.raises(ValueError, match="--encoding"):
         read_examples(path, path, "price", Reading())
-    assert_clean(read_examples(path, path, "price", Reading(encoding=encoding)))
+    assert_clean(read_examples(path, path, "price", Reading(encoding=(encoding,) * 2)))
+    with pytest.raises(ValueError, match="one name for each"):
+        read_examples(path, path, "price", Reading(encoding=(encoding,)))
 
 
-def test_what_numpy_saves_as_text():
-    np.savetxt(path := Path("table.txt"), np.c_[X, Y], header="a b c d price")
+@pytest.mark.parametrize("title", ["", "run 3\n"])
+def test_what_numpy_saves_as_text(title):
+    np.savetxt(path := Path("table.txt"), np.c_[X, Y], header=f"{title}a b c d price")
     assert_clean(read_examples(path, path, "price", Reading()))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("price a b\n1 2 3\n4   6\n", "row 3 has 2 values"),
+        ("1 2 3\n4 5 6\n", "no header"),
+        ("a,price\n1 2\n4 5\n", "header's separator"),
+    ],
+)
+def test_a_fault_between_spaces_is_named(text, cause):
+    (path := Path("table.txt")).write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        read_examples(path, path, "price", Reading(impute=True))
+
+
+def test_an_identifier_is_left_out_but_an_inner_diameter_is_not():
+    table = "sample_id,Pipe ID,price\n7,0.5,1.5\n8,0.75,2\n"
+    assert read(table, table).x.tolist() == [[0.5], [0.75]]
 
 
 def test_names_that_differ_only_in_case():

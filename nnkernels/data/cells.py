@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nnkernels.data.notation import WHOLE, Number
+from nnkernels.data.notation import NUMBER, WHOLE, Number
 from nnkernels.data.sheets import HEADER_WITHIN, Sheet, read_sheets
 from nnkernels.memory import require_memory
 
@@ -29,7 +29,9 @@ class Table(NamedTuple):
         """Those that were left out from between the others."""
         return self.rows[-1] - self.rows[0] + 1 - len(self.rows)
 
-    def find(self, names: Collection[str], strict: Collection[str] = ()) -> list[str]:
+    def find(
+        self, names: Collection[str], strict: Collection[str] = (), cure: str = ""
+    ) -> list[str]:
         """The columns' own spellings. A name that is among the `strict` ones must be exact."""
         alike = spellings(self.columns)
         found = []
@@ -37,7 +39,7 @@ class Table(NamedTuple):
             fitting = [name] if name in self.columns else alike[simplified(name)]
             if not fitting or (name in strict and fitting != [name]):
                 raise ValueError(
-                    f"{self.path} has no column {name!r}. It has {listed(self.columns)}."
+                    f"{self.path} has no column {name!r}. It has {listed(self.columns)}.{cure}"
                 )
             if len(fitting) > 1:
                 raise ValueError(f"In {self.path}, {name!r} may be any of {listed(fitting)}.")
@@ -75,15 +77,11 @@ def read_table(path: Path, wanted: Collection[str], sheet: str | None, encoding:
     if not body:
         raise ValueError(f"{path} has no rows below its header.")
 
-    first = [row[0] for row in body.values()]
-    distinct, whole = len(set(first)) == len(first), all(map(WHOLE.fullmatch, first))
-    if distinct and whole and all(len(row) > len(header) for row in body.values()):
-        raise ValueError(
-            f"Every row of {path} has more cells than its header. If they start with row names, "
-            "as from R's write.table, give the header a first cell too."
-        )
-    if not header[0] and all(first) and (distinct or whole):
-        header[0] = UNNAMED
+    if found.separator == " ":
+        header = _between_spaces(path, header, body)
+    if len(header) > 1 and all(len(row) == 1 for row in body.values()):
+        raise ValueError(f"The rows of {path} lack its header's separator, {found.separator!r}.")
+    header[0] = _first_name(path, header, [*body.values()])
 
     table = Table(path, {}, [*body], found.separator)
     columns = itertools.zip_longest(header, *body.values(), fillvalue="")
@@ -98,6 +96,32 @@ def read_table(path: Path, wanted: Collection[str], sheet: str | None, encoding:
         if name:
             table.columns[name] = tuple(own)
     return table
+
+
+def _between_spaces(path: Path, header: list[str], body: dict[int, list[str]]) -> list[str]:
+    """The names, without NumPy's #. A gap would move the later cells of its row, so none may be."""
+    widths = {number: sum(map(bool, row)) for number, row in body.items()}
+    names = [*filter(None, header)]
+    names = names[1:] if names[0] == "#" and len(names) > max(widths.values()) else names
+    for number, width in widths.items():
+        if width != len(names):
+            raise ValueError(
+                f"{path} has {len(names)} names between the spaces of its header, but row {number} "
+                f"has {width} values. Mend that row, or save the table with commas or tabs."
+            )
+    return names
+
+
+def _first_name(path: Path, header: list[str], rows: list[list[str]]) -> str:
+    """pandas and R write row names under no name."""
+    cells = [row[0] for row in rows]
+    distinct, whole = len(set(cells)) == len(cells), all(map(WHOLE.fullmatch, cells))
+    if distinct and whole and all(len(row) > len(header) for row in rows):
+        raise ValueError(
+            f"Every row of {path} has more cells than its header. If they start with row names, "
+            "as from R's write.table, give the header a first cell too."
+        )
+    return header[0] or (UNNAMED if all(cells) and (distinct or whole) else "")
 
 
 def _from_header(path: Path, wanted: Collection[str], chosen: str | None, encoding: str) -> Sheet:
@@ -122,9 +146,12 @@ def _from_header(path: Path, wanted: Collection[str], chosen: str | None, encodi
     name, *others = fitting = [name for name in sheets if best in scores[name]]
     sheet, top = sheets[name], scores[name].index(best)
     if not best[0]:
+        seeming = [*map(_tidied, sheet.rows[top])]
+        if all(NUMBER["."].fullmatch(cell) for cell in seeming):
+            raise ValueError(f"{path} has no header. Name its columns, or save it as .npy.")
         raise ValueError(
             f"No row of {path} names a column {listed(wanted, 3)}. Its header seems to be "
-            f"{listed([*map(_tidied, sheet.rows[top])])}."
+            f"{listed(seeming)}."
         )
     if others:
         raise ValueError(

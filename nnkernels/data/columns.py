@@ -8,22 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nnkernels.data.cells import UNNAMED, Table, simplified
-from nnkernels.data.notation import NUMBER, Notation
+from nnkernels.data.cells import UNNAMED, Table, listed, simplified
+from nnkernels.data.notation import NUMBER, WHOLE, Notation
 
 MISSING = frozenset(["", "?", "-", "na", "n/a", "#n/a", "#nv", "<na>", "nan", "null"])
 # Also amounts, dates and numbers with units.
 NUMBERLIKE = re.compile(r"(?:[A-Z]{3} |[A-Z]{1,2}\$)?\W*\d")
 ROW_NAMES = frozenset(["id", "index", "row", "#"])
-WRITTEN_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__")  # by pandas
+WRITTEN_INDEX = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|level_0")  # by pandas
+IDENTIFIER = re.compile(r".*([ _.-](?i:id)|[a-z]I[Dd])")  # sample_id, PassengerId
 TOTALS = re.compile(r"(grand)?totals?|sum|summe|somme|gesamt|mean|median|average")
 LAST_ROWS = 4  # where totals stand
 MOST_CATEGORIES = 1000
 FEW_CATEGORIES = 20  # more are names, unless they repeat
 FEW_UNKNOWN = 5  # test rows
 NO_NUMBER = (
-    "Mend it or, if the column holds dates, units or codes, name it after --ignore or "
-    "--categorical."
+    "Mend it, or empty it if it marks a gap. If the column holds dates, units or codes, name it "
+    "after --ignore or --categorical."
 )
 
 
@@ -58,7 +59,11 @@ def require_present(table: Table, name: str, declared: bool, cure: str) -> None:
 def names_rows(table: Table, name: str) -> bool:
     if name == UNNAMED or WRITTEN_INDEX.fullmatch(name):
         return True
-    return simplified(name) in ROW_NAMES and len(set(table.columns[name])) == len(table.rows)
+    cells = table.columns[name]
+    # Pipe ID is a pipe's inner diameter.
+    measured = any(NUMBERLIKE.match(cell) and not WHOLE.fullmatch(cell) for cell in cells)
+    named = simplified(name) in ROW_NAMES or (IDENTIFIER.fullmatch(name) and not measured)
+    return bool(named) and len(set(cells)) == len(cells)
 
 
 def refuse_totals(table: Table, exempt: Collection[str]) -> None:
@@ -99,7 +104,7 @@ def categories(table: Table, name: str, declared: bool) -> list[str]:
     if are_names or len(found) > MOST_CATEGORIES:
         raise ValueError(
             f"{table.path}, column {name!r}, has {len(found):,} different texts in {len(cells):,} "
-            "rows, which are too many for categories. Name it after --ignore."
+            "rows, which are too many for categories. Name it after --ignore or --id."
         )
     spellings: dict[str, str] = {}
     for cell in () if declared else found:
@@ -156,7 +161,8 @@ def _codes(table: Table, name: str, kinds: list[str], declared: bool, impute: bo
     if len(new) > max(FEW_UNKNOWN if codes.max() >= 0 else 1, len(cells) / 2):
         raise ValueError(
             f"{table.path}, column {name!r}, mostly holds texts that no training row has, such as "
-            f"{new[0]!r}. If they are dates or names, name the column after --ignore."
+            f"{new[0]!r}, where training has {listed(kinds, 3)}. Spell them alike or, if they are "
+            "dates or names, name the column after --ignore."
         )
     if codes[row := int(codes.argmin())] < 0 and not impute:
         raise ValueError(

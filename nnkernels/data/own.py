@@ -14,6 +14,7 @@ from nnkernels.data.notation import Notation, notations
 from nnkernels.data.sheets import SUFFIXES
 
 MOST_NUMBERED_CLASSES, LEAST_ROWS_A_CLASS = 20, 5
+UNUSED = " Add it, or name it after --ignore."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +38,7 @@ class Reading:
     decimal
         The decimal mark, if a text file does not show whether 1.840 is below two or near 2,000.
     encoding
-        Of the text files, such as cp1252 or utf-16.
+        One for each file, such as cp1252 or utf-16. By default UTF-8.
     sheet
         The sheet of a workbook, if several have the columns. Two names are for the training rows
         and the test rows.
@@ -49,7 +50,7 @@ class Reading:
     id: tuple[str, ...] = ()
     categorical: tuple[str, ...] = ()
     decimal: Literal[".", ","] | None = None
-    encoding: str = "UTF-8"
+    encoding: tuple[str, ...] = ()
     sheet: tuple[str, ...] = ()
 
 
@@ -109,18 +110,20 @@ def _targets(y: np.ndarray, task: str | None) -> tuple[np.ndarray, list[str] | N
 
 
 def _from_tables(paths: Sequence[Path], target: str, how: Reading) -> tuple[list, Any, str, dict]:
-    sheets = how.sheet or (None,)
-    train = read_table(paths[0], [target], sheets[0], how.encoding)
+    sheets, encodings = how.sheet or (None,), how.encoding or ("UTF-8",) * len(paths)
+    if len(encodings) != len(paths):  # a wrong one would garble a file without any error
+        raise ValueError(f"--encoding needs one name for each of {listed([*map(str, paths)])}.")
+    train = read_table(paths[0], [target], sheets[0], encodings[0])
     [target], declared = train.find([target]), train.find(how.categorical)
     columns.refuse_totals(train, declared)
     names, row_names = _feature_names(train, target, declared, how)
 
     tables, spelled = [train], [dict(zip(names, names, strict=True))]
     for path in paths[1:]:
-        tables.append(test := read_table(path, names, sheets[-1], how.encoding))
+        tables.append(test := read_table(path, names, sheets[-1], encodings[-1]))
         # If training has both T and t, one of them must not stand in for the other.
         strict = {*own for own in spellings(train.columns).values() if len(own) > 1}
-        spelled.append(dict(zip(names, test.find(names, strict), strict=True)))
+        spelled.append(dict(zip(names, test.find(names, strict, UNUSED), strict=True)))
         columns.refuse_totals(test, [*spelled[-1].values(), *declared])
     ids = {name: tables[-1].columns[name] for name in tables[-1].find(how.id)}
 
@@ -141,7 +144,8 @@ def _from_tables(paths: Sequence[Path], target: str, how: Reading) -> tuple[list
     features = [*map(feature, names)]
     sets = [*map(np.hstack, zip(*(own.values for own in features), strict=True))]
     y = _target_column(train, target, marks[0], target in declared)
-    return sets, y, _described(features, row_names, sum(t.empty_rows for t in tables)), ids
+    empty = sum(table.empty_rows for table in tables)
+    return sets, y, _described(features, row_names, train.find(how.ignore), empty), ids
 
 
 def _feature_names(
@@ -168,7 +172,9 @@ def _target_column(train: Table, name: str, own: Notation, categorical: bool) ->
     return np.array(train.columns[name])
 
 
-def _described(features: list[columns.Feature], row_names: list[str], empty: int) -> str:
+def _described(
+    features: list[columns.Feature], row_names: list[str], ignored: list[str], empty: int
+) -> str:
     groups: dict[str, Collection[str]] = {
         "numeric": [feature.name for feature in features if feature.kinds is None],
         "categorical": [f"{own.name}: {len(own.kinds)} kinds" for own in features if own.kinds],
@@ -176,6 +182,7 @@ def _described(features: list[columns.Feature], row_names: list[str], empty: int
     kinds = (f"{len(own)} {kind} ({listed(own)})" for kind, own in groups.items() if own)
     text = f"features: {' and '.join(kinds)}"
     text += f"; left out as row names: {listed(row_names)}" * bool(row_names)
+    text += f"; ignored: {listed(ignored)}" * bool(ignored)
     text += f"; empty rows left out: {empty:,}" * bool(empty)
     filled = {own.name: own.filled for own in features if own.filled}
     return text + f"; filled in {sum(filled.values()):,} cells of {listed(filled)}" * bool(filled)

@@ -42,8 +42,8 @@ def _decoded(path: Path, encoding: str) -> str:
         return path.read_text(encoding).removeprefix("\ufeff")
     except UnicodeError:
         raise ValueError(
-            f"{path} is not in {encoding}. Save it as CSV UTF-8, or name its --encoding, such as "
-            "cp1252 or utf-16."
+            f"{path} is not in {encoding}. Save it as CSV UTF-8, or name each file's encoding, as "
+            "in --encoding utf-8 cp1252."
         ) from None
     except LookupError:
         raise ValueError(f"There is no text encoding {encoding!r}.") from None
@@ -58,7 +58,6 @@ def _delimited(
         options: Any = {"delimiter": separator, "skipinitialspace": True, "strict": strict}
         return [*csv.reader(io.StringIO(text), **options)]
 
-    text = text.removeprefix("# ")  # NumPy puts that before a header
     start = "\n".join(text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN])
     try:
         separator = max(separators, key=lambda own: max(map(as_header, [[], *rows(start, own)])))

@@ -3,9 +3,10 @@
 import dataclasses
 import io
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -16,6 +17,7 @@ from nnkernels.estimates import mean_and_stderr
 lazy from nnkernels import plots
 lazy from nnkernels.plots.style import literal
 
+NARROW: Any = {"box": box.SIMPLE_HEAD, "collapse_padding": True, "show_edge": False}  # 80 columns
 ERRORS = {"regression": "RMSE", "classification": "Error rate"}
 
 
@@ -60,7 +62,7 @@ class Comparison:
     def table(self) -> Table:
         splits = len(next(iter(self.scores.values()))["error"])
         caption = f"Means of {splits} splits ± standard errors." if splits > 1 else "One split."
-        table = Table("Method", *self.titles.values(), caption=caption)
+        table = Table("Method", *self.titles.values(), caption=caption, **NARROW)
         for method in self.scores:
             table.add_row(Text(method), *(str(self[method].get(s, "–")) for s in self.titles))
         return table
