@@ -30,7 +30,7 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves((trees, _probe())))
 
 
-def on_host(*trees: Any) -> bool:
+def is_in_host_memory(*trees: Any) -> bool:
     """Whether NumPy and SciPy can take these values without a copy from a device."""
     return not is_traced(*trees) and jax.default_backend() == "cpu"
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax.typing import DTypeLike
 lazy import scipy.linalg
 
-from nnkernels.checks import Inputs, on_host
+from nnkernels.checks import Inputs, is_in_host_memory
 from nnkernels.precision import matmul
 
 # f(eigenvalues, parameter), entry by entry.
@@ -74,7 +74,7 @@ class Spectrum(eqx.Module):
 
 def decompose(matrix: jax.Array, source: DTypeLike) -> Spectrum:
     """The spectrum of a matrix whose entries were computed in the type `source`."""
-    if on_host(matrix):  # SciPy's LAPACK is three times as fast as JAX's
+    if is_in_host_memory(matrix):  # SciPy's LAPACK is three times as fast as JAX's
         return _rounded(matrix, *scipy.linalg.eigh(matrix, driver="evd"), source)
     return _rounded(matrix, *jnp.linalg.eigh(matrix), source)
 

@@ -4,6 +4,7 @@ import csv
 import subprocess
 import sys
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from numpy.testing import assert_allclose
 from sklearn.ensemble import RandomForestRegressor
 
 import nnkernels as nk
+from nnkernels.cli.main import Method
 from tests.architectures import normal
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -150,3 +152,8 @@ def test_a_matrix_that_is_refused_leaves_no_folder(arguments, cause, command):
     np.save("objects.npy", np.array([{}]))
     assert cause in command(f"gram --out=K {arguments}")
     assert not Path("K").exists()
+
+
+def test_the_command_offers_every_method():
+    """Its list is spelled out, so that --help need not load them."""
+    assert [name.replace("-", " ") for name in get_args(Method.__value__)] == [*nk.methods.BY_NAME]

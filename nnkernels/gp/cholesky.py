@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 
-from nnkernels.checks import is_traced, on_host
+from nnkernels.checks import is_in_host_memory, is_traced
 from nnkernels.precision import matmul, resolve_dtype
 from nnkernels.progress import track
 
@@ -22,7 +22,7 @@ BLOCK, BLOCKS_IN_ONE_CALL = 2048, 5
 def cholesky(matrix: Any, shift: Any = 0.0) -> jax.Array:
     """The upper triangular U with UᵀU = matrix + diag(shift). If there is none, U ends in NaN."""
     dtype = resolve_dtype()
-    if on_host(matrix, shift):
+    if is_in_host_memory(matrix, shift):
         return jax.device_put(factor_in_place(np.triu(np.asarray(matrix, dtype)), shift))
     return jnp.linalg.cholesky(matrix + shift * jnp.eye(len(matrix), dtype=dtype), upper=True)
 
@@ -85,7 +85,11 @@ def _arrays_for(panels: Sequence[Any], right: Any) -> tuple[Any, Any]:
 
 
 def succeeded(upper: Any) -> Any:
-    return np.isfinite(np.asarray(upper)[-1, -1]) if on_host(upper) else jnp.isfinite(upper[-1, -1])
+    return (
+        np.isfinite(np.asarray(upper)[-1, -1])
+        if is_in_host_memory(upper)
+        else jnp.isfinite(upper[-1, -1])
+    )
 
 
 def solve(upper: Any, right: Any) -> Any:
@@ -120,6 +124,6 @@ def log_determinant(upper: jax.Array) -> jax.Array:
 
 def _route(upper: Any, right: Any) -> tuple[Any, Any, Any]:
     in_numpy = isinstance(upper, np.ndarray) and not is_traced(right)
-    if in_numpy or on_host(upper, right):
+    if in_numpy or is_in_host_memory(upper, right):
         return scipy.linalg, np.asarray(upper).T, np.asarray(right, upper.dtype)
     return jax.scipy.linalg, upper.T, right.astype(upper.dtype)

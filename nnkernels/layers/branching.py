@@ -20,7 +20,7 @@ from nnkernels.layers.evaluation import chain
 from nnkernels.layers.masks import union
 from nnkernels.layers.scales import scaling
 from nnkernels.layers.scope import refuse_outputs, widened
-from nnkernels.layers.signal import ArchitectureError, Mean, Signal
+from nnkernels.layers.signal import ArchitectureError, ChannelMean, Signal
 from nnkernels.layers.spatial import Selection
 from nnkernels.limit.steps import Branches, Steps
 from nnkernels.limit.windows import add_up
@@ -119,7 +119,11 @@ class Product(Fork):
                 "two branches have channels of unequal variance, as the input, Flatten and Concat "
                 "give. Insert a Dense or Conv at the end of all branches but one."
             )
-        mean = Mean.ZERO if any(end.mean is Mean.ZERO for end in ends) else Mean.OTHER
+        mean = (
+            ChannelMean.ZERO
+            if any(end.mean is ChannelMean.ZERO for end in ends)
+            else ChannelMean.OTHER
+        )
         gaussian = len(ends) == 1 and ends[0].gaussian
         return Branches(steps, product=True), replace(_matched(ends), mean=mean, gaussian=gaussian)
 
@@ -157,7 +161,11 @@ class Concat(Fork):
             )
         total = sum(end.channels for end in ends)
         shares = (scaling((end.channels / total) ** 0.5) for end in ends)
-        mean = Mean.ZERO if all(end.mean is Mean.ZERO for end in ends) else Mean.OTHER
+        mean = (
+            ChannelMean.ZERO
+            if all(end.mean is ChannelMean.ZERO for end in ends)
+            else ChannelMean.OTHER
+        )
         gaussian = len(ends) == 1 and ends[0].gaussian
         merged = replace(ends[0], channels=total, alike=False, mean=mean, gaussian=gaussian)
         return Branches(
@@ -213,13 +221,15 @@ def _matched(ends: Ends) -> Signal:
 
 
 def _summed(ends: Ends) -> Signal:
-    signal, means = _matched(ends), [end.mean for end in ends if end.mean is not Mean.ZERO]
+    signal, means = _matched(ends), [end.mean for end in ends if end.mean is not ChannelMean.ZERO]
     if len(means) > 1:
         raise ArchitectureError(
             "two branches have a mean other than zero, so they are correlated. "
             "Insert a Dense or Conv at the end of all branches but one."
         )
-    return replace(signal, gaussian=all(end.gaussian for end in ends), mean=(*means, Mean.ZERO)[0])
+    return replace(
+        signal, gaussian=all(end.gaussian for end in ends), mean=(*means, ChannelMean.ZERO)[0]
+    )
 
 
 def _aligned(ends: list[jax.Array], wide: list[bool], joined: int | None = None) -> list[jax.Array]:

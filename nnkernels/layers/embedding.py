@@ -15,7 +15,7 @@ from nnkernels.inputs import Extras
 from nnkernels.layers.base import Layer, Scope
 from nnkernels.layers.scales import Scales
 from nnkernels.layers.scope import refuse_outputs, widened
-from nnkernels.layers.signal import ArchitectureError, Mean, Signal
+from nnkernels.layers.signal import ArchitectureError, ChannelMean, Signal
 from nnkernels.limit.covariances import Tile
 from nnkernels.limit.layouts import Layout, as_grid
 from nnkernels.limit.steps import Local, Shape, Steps
@@ -56,7 +56,7 @@ class PositionalEmbedding(Layer):
         self.root(signal.shape)
         output = signal if signal.wide else replace(signal, wide=True, channels=1)
         if self.share:
-            mean = Mean.ZERO if signal.mean is Mean.ZERO else Mean.OTHER
+            mean = ChannelMean.ZERO if signal.mean is ChannelMean.ZERO else ChannelMean.OTHER
             output = replace(
                 output,
                 alike=False,

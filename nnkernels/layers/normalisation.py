@@ -14,7 +14,7 @@ from nnkernels.inputs import Extras
 from nnkernels.layers.activations.base import ActivationLayer, Pair
 from nnkernels.layers.base import Layer, Scope
 from nnkernels.layers.masks import MaskRecipe, remask
-from nnkernels.layers.signal import ArchitectureError, Mean, Signal
+from nnkernels.layers.signal import ArchitectureError, ChannelMean, Signal
 from nnkernels.limit.covariances import Tile
 from nnkernels.limit.steps import Local, Pointwise, Steps
 
@@ -40,13 +40,13 @@ class LayerNorm(Layer):
 
     def rule(self, signal: Signal) -> tuple[Steps, Signal]:
         spatial = self.spatial_axes(len(signal.shape) + 2)
-        if signal.mean is Mean.OTHER or (spatial and signal.mean is not Mean.ZERO):
+        if signal.mean is ChannelMean.OTHER or (spatial and signal.mean is not ChannelMean.ZERO):
             raise ArchitectureError(
                 "its input's mean is not known here. Put it directly after a Dense or Conv or, if "
                 "it normalises the channels alone, after an activation."
             )
-        rule = _Normalise(spatial, self.eps, signal.mean is Mean.INPUT, signal.mask)
-        return (Local(rule),), replace(signal, mean=Mean.ZERO)
+        rule = _Normalise(spatial, self.eps, signal.mean is ChannelMean.INPUT, signal.mask)
+        return (Local(rule),), replace(signal, mean=ChannelMean.ZERO)
 
     def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:
         axes = (*self.spatial_axes(x.ndim), x.ndim - 1)
@@ -109,7 +109,7 @@ class NormalisedActivation(Layer):
     def rule(self, signal: Signal) -> tuple[Steps, Signal]:
         _, signal = self.activation.rule(signal)
         if not self.norm.spatial_axes(len(signal.shape) + 2):
-            signal = replace(signal, mean=Mean.ZERO)
+            signal = replace(signal, mean=ChannelMean.ZERO)
         steps, signal = self.norm.rule(signal)
         return (Pointwise(self), *remask(signal.mask), *steps), signal
 

@@ -19,7 +19,7 @@ from nnkernels.layers.branching import Concat
 from nnkernels.layers.masks import MaskRecipe, mask_of_one
 from nnkernels.layers.scales import Scales
 from nnkernels.layers.scope import refuse_outputs
-from nnkernels.layers.signal import ArchitectureError, Mean, Signal
+from nnkernels.layers.signal import ArchitectureError, ChannelMean, Signal
 from nnkernels.limit.executor import nan_if_out_of_range
 from nnkernels.limit.sampling import REPLICATES, Arrays, Sampled, gaussians, with_tangent
 from nnkernels.limit.steps import Coupled, Shape, Steps
@@ -63,7 +63,7 @@ class Recurrent(WeightedLayer):
         """The next state, and what each gate's recurrent weights multiplied."""
 
     @abc.abstractmethod
-    def _coupled(self, signal: Signal, shape: Shape) -> tuple[Coupled, Mean]:
+    def _coupled(self, signal: Signal, shape: Shape) -> tuple[Coupled, ChannelMean]:
         """The step from the drives' kernels to the output's, and the output's mean."""
 
     def rule(self, signal: Signal) -> tuple[Steps, Signal]:
@@ -143,9 +143,9 @@ class RNN(Recurrent):
     ) -> tuple[jax.Array, list[jax.Array]]:
         return self.activation(drives[0] + products[0](state)).astype(state.dtype), [state]
 
-    def _coupled(self, signal: Signal, shape: Shape) -> tuple[Coupled, Mean]:
+    def _coupled(self, signal: Signal, shape: Shape) -> tuple[Coupled, ChannelMean]:
         step = Coupled(_Recursion(self, signal.mask, signal.learning_rate), signal.shape, shape)
-        return step, Mean.ZERO if self.activation.zero_mean else Mean.OTHER
+        return step, ChannelMean.ZERO if self.activation.zero_mean else ChannelMean.OTHER
 
 
 class _Recursion(eqx.Module):
@@ -205,10 +205,10 @@ class GRU(Recurrent):
         candidate = jnp.tanh(drives[2] + products[2](reset * state))
         return state + update * (candidate - state), [state, state, reset * state]
 
-    def _coupled(self, signal: Signal, shape: Shape) -> tuple[Coupled, Mean]:
+    def _coupled(self, signal: Signal, shape: Shape) -> tuple[Coupled, ChannelMean]:
         count = math.ceil(self.samples / REPLICATES)
         rule = _Units(self, signal.mask, signal.learning_rate, count)
-        return Coupled(rule, signal.shape, shape, signal.shape[0] * count), Mean.ZERO
+        return Coupled(rule, signal.shape, shape, signal.shape[0] * count), ChannelMean.ZERO
 
 
 class _Units(Sampled):

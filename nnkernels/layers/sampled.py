@@ -15,7 +15,7 @@ from nnkernels.layers.base import Layer, Scope
 from nnkernels.layers.masks import MaskRecipe, mask_of_one
 from nnkernels.layers.normalisation import standardised
 from nnkernels.layers.pooling import WindowPool
-from nnkernels.layers.signal import Mean, Signal, require_gaussian
+from nnkernels.layers.signal import ChannelMean, Signal, require_gaussian
 from nnkernels.limit.sampling import REPLICATES, Arrays, Sampled, gaussians, with_tangent
 from nnkernels.limit.steps import Coupled, Shape, Steps
 from nnkernels.limit.windows import Slide, patches
@@ -53,7 +53,9 @@ class SampledLayer(Layer):
         batchwise = any(map(_is_batchwise, self.parts))
         step = Coupled(rule, signal.shape, output.shape, entries, batchwise)
         odd = all(getattr(part, "zero_mean", False) for part in self.parts)
-        return (step,), replace(output, gaussian=False, mean=Mean.ZERO if odd else Mean.OTHER)
+        return (step,), replace(
+            output, gaussian=False, mean=ChannelMean.ZERO if odd else ChannelMean.OTHER
+        )
 
 
 class SampledRun(SampledLayer):

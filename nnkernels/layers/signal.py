@@ -22,7 +22,7 @@ def blaming(index: int, name: str) -> Iterator[None]:
         raise ArchitectureError(f"Layer {index} ({name}): {error}") from None
 
 
-class Mean(enum.Enum):
+class ChannelMean(enum.Enum):
     """A signal's mean over its channels."""
 
     ZERO = enum.auto()
@@ -52,7 +52,7 @@ class Signal:
     wide: bool = False
     alike: bool = False
     gaussian: bool = False
-    mean: Mean = Mean.INPUT
+    mean: ChannelMean = ChannelMean.INPUT
     independent: bool = False
     mask: MaskRecipe | None = None
     nodes: int | None = None
@@ -68,7 +68,7 @@ class Signal:
             wide=True,
             alike=True,
             gaussian=True,
-            mean=Mean.ZERO,
+            mean=ChannelMean.ZERO,
             independent=True,
             vocabulary=0,
         )
@@ -78,7 +78,7 @@ class Signal:
         mask = self.mask if shape else None
         if mask is not None and mask_map is not None:
             mask = MaskRecipe((*mask.maps, mask_map))
-        mean = Mean.ZERO if self.mean is Mean.ZERO else Mean.OTHER
+        mean = ChannelMean.ZERO if self.mean is ChannelMean.ZERO else ChannelMean.OTHER
         return replace(self, shape=shape, mask=mask, mean=mean)
 
 

@@ -56,7 +56,7 @@ class Job(eqx.Module):
     def pair(self, first: Any, second: Any) -> Any:
         """The results for two prepared sets of inputs, each shaped (n1, n2, ...)."""
 
-    def on_host(self, compiled: Callable[[str], Any]) -> tuple[Any, Callable]:
+    def compile_pair(self, compiled: Callable[[str], Any]) -> tuple[Any, Callable]:
         """The shapes of a tile's results, and `pair` for concrete inputs, given how many are real.
 
         `compiled` compiles the method of a given name for two prepared tiles.

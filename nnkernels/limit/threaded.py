@@ -88,7 +88,7 @@ class Grid:
         self.rows, self.columns = Rows(x1, side), Rows(x1 if x2 is None else x2, side)
         self._prepare = [Compiled(job, "prepare", r.tile(0)) for r in (self.rows, self.columns)]
         both = [prepare.result for prepare in self._prepare]
-        self.result, self._pair = job.on_host(lambda method: Compiled(job, method, *both))
+        self.result, self._pair = job.compile_pair(lambda method: Compiled(job, method, *both))
         require_room(self.result, self.rows.count, self.columns.count)
 
     def compute(self, store: Callable[[slice, slice, Any], None], workers: int) -> None:

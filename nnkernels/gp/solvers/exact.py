@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from nnkernels.checks import Inputs, branch, error_if, on_host
+from nnkernels.checks import Inputs, branch, error_if, is_in_host_memory
 from nnkernels.gp import cholesky as factor
 from nnkernels.gp.solvers.base import (
     Problem,
@@ -34,7 +34,7 @@ class Cholesky(Solver):
     """Exact to rounding, in n³ / 3 operations and 8 n² bytes."""
 
     def solve(self, problem: Problem, anchor: Any) -> Factored:
-        (kernel, x, y, noise), concrete = problem, on_host(problem)
+        (kernel, x, y, noise), concrete = problem, is_in_host_memory(problem)
         # A sum or a product holds its parts' matrices while it combines them.
         lean = concrete and isinstance(kernel, TiledKernel)
         require_room(problem, 1.1 if lean else 3, "Exact inference on")
@@ -90,7 +90,7 @@ class Factored(Solution):
 
     def explained(self, cross: jax.Array) -> tuple[jax.Array, jax.Array]:
         whitened = jnp.asarray(
-            factor.whiten(self.upper, (np.asarray(cross) if on_host(cross) else cross).T)
+            factor.whiten(self.upper, (np.asarray(cross) if is_in_host_memory(cross) else cross).T)
         )
         return whitened, whitened
 

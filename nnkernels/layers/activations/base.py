@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from nnkernels.layers.base import Layer, Scope
-from nnkernels.layers.signal import Mean, Signal, require_gaussian
+from nnkernels.layers.signal import ChannelMean, Signal, require_gaussian
 from nnkernels.limit.steps import Pointwise, Steps
 
 Pair = tuple[jax.Array, jax.Array]
@@ -40,7 +40,7 @@ class ActivationLayer(Layer):
 
     def rule(self, signal: Signal) -> tuple[Steps, Signal]:
         require_gaussian(signal)
-        mean = Mean.ZERO if self.zero_mean else Mean.OTHER
+        mean = ChannelMean.ZERO if self.zero_mean else ChannelMean.OTHER
         return (Pointwise(self),), replace(signal, gaussian=False, mean=mean)
 
     def forward(self, x: jax.Array, scope: Scope, outputs: int | None) -> jax.Array:

@@ -136,7 +136,7 @@ class FusedJob(Job):
         results = fill(self.shared(first, second), first[1], second[1])
         return tuple(self._arranged(result)[: counts[0], : counts[1]] for result in results)
 
-    def on_host(self, compiled: Callable[[str], Any]) -> tuple[Any, Callable]:
+    def compile_pair(self, compiled: Callable[[str], Any]) -> tuple[Any, Callable]:
         shared, network = compiled("shared"), self.network
 
         def pair(first: Any, second: Any, counts: tuple[int, int]) -> list[np.ndarray]:

@@ -23,8 +23,10 @@ from nnkernels.limit.steps import (
 )
 from nnkernels.limit.windows import Slide
 
-Mean = MeanOverPairs | MeanOverPositions
-FUSABLE = Affine | Branches | Local | Mean | Pointwise | Pool | Repeat | SharedWindow | Snapshot
+Averaging = MeanOverPairs | MeanOverPositions
+FUSABLE = (
+    Affine | Branches | Local | Averaging | Pointwise | Pool | Repeat | SharedWindow | Snapshot
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Segment:
     """Steps that never mix offsets, and the one that then does. Tuples have an entry an axis."""
 
     steps: Steps
-    closing: Pool | Mean
+    closing: Pool | Averaging
     shape: Shape
     strides: tuple[int, ...]
     reach: tuple[int, ...] = ()  # the largest offset that matters, behind `steps`
@@ -80,18 +82,18 @@ def segments(steps: Steps, shape: Shape) -> tuple[list[Segment], Steps]:
             raise Unfusable(step)
     found: list[Segment] = []
     while shape:
-        ends = (i for i, step in enumerate(steps) if isinstance(step, Pool | Mean))
+        ends = (i for i, step in enumerate(steps) if isinstance(step, Pool | Averaging))
         if (end := next(ends, None)) is None:
             raise Unfusable("the output has spatial axes")
         run, closing = steps[:end], steps[end]
-        assert isinstance(closing, Pool | Mean)
+        assert isinstance(closing, Pool | Averaging)
         found.append(Segment(run, closing, shape, _strides(run, len(shape))))
         shape, steps = shape_after((*run, closing), shape), steps[end + 1 :]
     for i in reversed(range(len(found))):
         found[i] = replace(found[i], reach=_reach(*found[i : i + 2]))
         if found[i].cyclic and not all(map(_keeps_cycle, found[i].slides)):
             raise Unfusable("some windows wrap around, and others break the cycle")
-    return found, tuple(step for step in steps if not isinstance(step, Mean))
+    return found, tuple(step for step in steps if not isinstance(step, Averaging))
 
 
 def _keeps_cycle(slide: Slide) -> bool:

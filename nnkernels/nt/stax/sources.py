@@ -12,7 +12,7 @@ from nnkernels.layers import evaluation
 from nnkernels.layers.base import Layer
 from nnkernels.layers.covariances import Covariances, covariances, propagate
 from nnkernels.layers.masks import MaskRecipe
-from nnkernels.layers.signal import ArchitectureError, Mean, Signal
+from nnkernels.layers.signal import ArchitectureError, ChannelMean, Signal
 from nnkernels.limit import tiles
 from nnkernels.limit.steps import Shape
 from nnkernels.nt.arguments import are_same, precision_of
@@ -125,7 +125,7 @@ class Started:
         signal = dataclasses.replace(
             Signal(tuple(shape)).after_weights(channels),
             gaussian=k.is_gaussian,
-            mean=Mean.ZERO if k.is_gaussian else Mean.OTHER,
+            mean=ChannelMean.ZERO if k.is_gaussian else ChannelMean.OTHER,
             mask=MaskRecipe() if masked else None,
             nodes=None if first.adjacency is None else 0,
         )
