@@ -193,3 +193,13 @@ def test_a_formula_with_one_result_is_refused():
 
     with pytest.raises(TypeError, match="two arrays"):
         nk.Sequential(nk.Dense(), Half()).kernels(np.eye(2))
+
+
+@pytest.mark.exhaustive
+def test_a_spline_has_a_shorter_range_with_64_bit_mode_off():
+    net, x = nk.Sequential(nk.Dense(), nk.Activation(jax.nn.hard_tanh)), normal(0, 4, 3)
+    double = net.kernels(3 * x)
+    with jax.enable_x64(False):
+        assert_allclose(net.kernels(3 * x), double, atol=1e-4)
+        with pytest.raises(ValueError, match="resolved only up to"):
+            net.kernels(100 * x)

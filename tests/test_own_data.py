@@ -30,7 +30,7 @@ VARIANTS = {
     "the target as title": "Price\n\n" + CLEAN,
     "NumPy's header": "# " + CLEAN.replace("-", "\N{MINUS SIGN}"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 2),
-    "invisible marks": CLEAN.replace("red", "red\0", 1).replace("top speed", "top\xa0speed\u200b"),
+    "invisible marks": CLEAN.replace("top speed", "top\xa0speed\u200b"),
     "pandas' index": "".join(map("{},{}\n".format, ["", 0, 1, 2], CLEAN.splitlines(), strict=True)),
     "identifiers": "".join(map("{},{}\n".format, ["ID", 7, 8, 9], CLEAN.splitlines(), strict=True)),
     "last separator": CLEAN.replace("\n", ",\n"),
@@ -79,6 +79,7 @@ def test_workbooks_and_parquet():
         ("T,t,price\n1,2,3\n4,5,6\n", "T,price\n1,2\n", "no column 't'"),
         ("PRICE,price\n1,2\n4,5\n", "price\n1\n", "no column 'PRICE'"),
         (CLEAN, "Mass,MASS,top speed,colour\n1,2,3,red\n", "any of 'Mass', 'MASS'"),
+        (CLEAN.replace("red", "red\0"), CLEAN, "not text in UTF-8"),
         (CLEAN.replace("price", "cost"), CLEAN, "names a column 'price'"),
         ("mass;price\n1,500;1\n2,250;2\n", CLEAN, "'1,500'.*--decimal"),
         (EUROPEAN, "mass;top speed;colour\n1.500;90;red\n", "'1.500'.*--decimal"),
@@ -166,7 +167,8 @@ def test_what_numpy_saves_as_text(title):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("price a b\n1 2 3\n4   6\n", "row 3 has 2 values"),
+        ("price a b\n1 2 3\n4   6\n", "row 3, has 2 values"),
+        ("# a price\n1 2 3\n4 5 6\n", "row 2, has 3 values"),
         ("1 2 3\n4 5 6\n", "no header"),
         ("a,price\n1 2\n4 5\n", "header's separator"),
     ],
@@ -178,8 +180,15 @@ def test_a_fault_between_spaces_is_named(text, cause):
 
 
 def test_an_identifier_is_left_out_but_an_inner_diameter_is_not():
-    table = "sample_id,Pipe ID,price\n7,0.5,1.5\n8,0.75,2\n"
+    table = "sample_id,Pipe ID,price\n7.0,0.5,1.5\n8.0,0.75,2\n"
     assert read(table, table).x.tolist() == [[0.5], [0.75]]
+
+
+def test_an_identifier_does_not_pass_for_a_feature():
+    with pytest.raises(ValueError, match="Rename 'n'"):
+        read("N,b,price\n1,2,3\n4,5,6\n", "n,N,b\n1,2,3\n", id=("n",))
+    with pytest.raises(ValueError, match="no column 'n'"):
+        read("n,N,price\n1,2,3\n4,5,6\n", "N\n1\n", id=("n",))
 
 
 def test_names_that_differ_only_in_case():

@@ -1,5 +1,6 @@
 """Signal propagation, against deep networks and closed forms."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -76,7 +77,15 @@ def test_a_diverging_variance_does_not_hide_the_edge():
 def test_splines_whose_variance_diverges_or_dies():
     shifted = nk.SignalPropagation(nk.Activation(lambda x: jnp.maximum(x, -1)), 2, 0.5)
     assert_allclose([shifted.fixed_variance, shifted.chi], [np.inf, 2], rtol=1e-3)
+    like_relu = nk.SignalPropagation(nk.Activation(jax.nn.hard_swish), 2, 0.3)
+    assert (like_relu.fixed_correlation, like_relu.correlation_depth) == (1, np.inf)
     dead = nk.SignalPropagation(nk.Activation(lambda x: x - jnp.clip(x, -0.5, 0.5)), 0.8)
     assert dead.chi == 0
     with pytest.raises(ValueError, match="dies out"):
         _ = dead.correlation_depth
+
+
+def test_with_64_bit_mode_off():
+    with jax.enable_x64(False):
+        theory = nk.SignalPropagation(nk.Relu(), 1.0)
+        assert (theory.fixed_variance, theory.correlation_depth) == (0, np.inf)

@@ -11,6 +11,7 @@ from rich.console import Console
 
 import nnkernels as nk
 from nnkernels.atomic import replacing
+from nnkernels.data.cells import simplified
 from nnkernels.data.notation import NUMBER
 from nnkernels.data.own import Examples, Reading, read_examples
 from nnkernels.data.tables import DKL, UCI
@@ -18,6 +19,7 @@ from nnkernels.estimates import channel_mean_and_scale, mean_and_scale
 from nnkernels.plots.style import drawable
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+RESULTS = ("mean", "std", "label")
 BUILT_IN = (*UCI, *DKL, "digits")
 
 
@@ -28,6 +30,8 @@ def predict(
         raise ValueError(f"--out is the input {out}. Choose another file.")
     if out.suffix.lower() != ".csv" or out.is_dir():
         raise ValueError(f"--out must be a file that ends in .csv, not {out}.")
+    if clashes := [name for name in how.id if simplified(name) in RESULTS]:
+        raise ValueError(f"The output has a column {clashes[0]!r} of its own. Rename yours.")
     with replacing(out) as draft:
         print(f"Read {(data := read_examples(train, test, target, how))}", flush=True)
         ids = [[*map(_as_text, [name, *cells])] for name, cells in data.ids.items()]

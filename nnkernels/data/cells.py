@@ -12,7 +12,7 @@ from nnkernels.data.sheets import HEADER_WITHIN, Sheet, read_sheets
 from nnkernels.memory import require_memory
 
 UNNAMED = "the first column"  # if it has no name, as pandas and R write their row names
-TIDIED = str.maketrans({"\0": None, "\u200b": None, "\ufeff": None, "\N{MINUS SIGN}": "-"})
+TIDIED = str.maketrans({"\u200b": None, "\ufeff": None, "\N{MINUS SIGN}": "-"})
 BYTES_PER_BYTE = 30  # Python's strings, beside the file's size
 
 
@@ -52,8 +52,8 @@ class Table(NamedTuple):
 
 def simplified(name: str) -> str:
     """Without what people vary in typing the same name. NumPy puts # before a header."""
-    name = unicodedata.normalize("NFKC", name).casefold().removeprefix("# ")
-    return "".join(name.replace("_", " ").split())
+    name = "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+    return name.removeprefix("#") or name
 
 
 def spellings(names: Iterable[str]) -> defaultdict[str, list[str]]:
@@ -99,15 +99,13 @@ def read_table(path: Path, wanted: Collection[str], sheet: str | None, encoding:
 
 
 def _between_spaces(path: Path, header: list[str], body: dict[int, list[str]]) -> list[str]:
-    """The names, without NumPy's #. A gap would move the later cells of its row, so none may be."""
-    widths = {number: sum(map(bool, row)) for number, row in body.items()}
-    names = [*filter(None, header)]
-    names = names[1:] if names[0] == "#" and len(names) > max(widths.values()) else names
-    for number, width in widths.items():
-        if width != len(names):
+    """The names, without NumPy's #. Every row must be full, since a gap would shift its cells."""
+    names = [*filter(None, header[header[0] == "#" :])]
+    for number, row in body.items():
+        if (width := sum(map(bool, row))) != len(names):
             raise ValueError(
-                f"{path} has {len(names)} names between the spaces of its header, but row {number} "
-                f"has {width} values. Mend that row, or save the table with commas or tabs."
+                f"{path}, row {number}, has {width} values, but the header seems to be "
+                f"{listed(names)}. Mend that, or save the table with commas or tabs."
             )
     return names
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkernels.data.cells import UNNAMED, Table, listed, simplified
-from nnkernels.data.notation import NUMBER, WHOLE, Notation
+from nnkernels.data.notation import NUMBER, Notation
 
 MISSING = frozenset(["", "?", "-", "na", "n/a", "#n/a", "#nv", "<na>", "nan", "null"])
 # Also amounts, dates and numbers with units.
@@ -60,10 +60,11 @@ def names_rows(table: Table, name: str) -> bool:
     if name == UNNAMED or WRITTEN_INDEX.fullmatch(name):
         return True
     cells = table.columns[name]
-    # Pipe ID is a pipe's inner diameter.
-    measured = any(NUMBERLIKE.match(cell) and not WHOLE.fullmatch(cell) for cell in cells)
-    named = simplified(name) in ROW_NAMES or (IDENTIFIER.fullmatch(name) and not measured)
-    return bool(named) and len(set(cells)) == len(cells)
+    if len(set(cells)) < len(cells):
+        return False
+    if IDENTIFIER.fullmatch(name):  # but Pipe ID, with fractions, is a pipe's inner diameter
+        return not any(Notation(mark, mark).read(cell) % 1 > 0 for cell in cells for mark in NUMBER)
+    return simplified(name) in ROW_NAMES
 
 
 def refuse_totals(table: Table, exempt: Collection[str]) -> None:
@@ -106,9 +107,9 @@ def categories(table: Table, name: str, declared: bool) -> list[str]:
             f"{table.path}, column {name!r}, has {len(found):,} different texts in {len(cells):,} "
             "rows, which are too many for categories. Name it after --ignore or --id."
         )
-    spellings: dict[str, str] = {}
+    seen: dict[str, str] = {}
     for cell in () if declared else found:
-        if (other := spellings.setdefault(_spelling(cell), cell)) != cell:
+        if (other := seen.setdefault(_spelling(cell), cell)) != cell:
             raise ValueError(
                 f"{table.where(name, cells.index(cell))}, holds {cell!r}, and another row "
                 f"{other!r}. Spell them alike, or name the column after --categorical."
@@ -152,9 +153,9 @@ def feature(columns: Sequence[Column], declared: bool, impute: bool) -> Feature:
 
 def _codes(table: Table, name: str, kinds: list[str], declared: bool, impute: bool) -> np.ndarray:
     """Each cell's place among `kinds`, in any spelling that fits only one, or else -1."""
-    cells, spellings = table.columns[name], Counter(map(_spelling, kinds))
+    cells, counts = table.columns[name], Counter(map(_spelling, kinds))
     exact = {kind: place for place, kind in enumerate(kinds)}
-    loose = {_spelling(k): place for k, place in exact.items() if spellings[_spelling(k)] == 1}
+    loose = {_spelling(k): place for k, place in exact.items() if counts[_spelling(k)] == 1}
     places = {cell: loose.get(_spelling(cell), -1) for cell in set(cells) - set(exact)} | exact
     codes = np.array([places[cell] for cell in cells])
     new = [cell for cell in cells if places[cell] < 0 and not is_missing(cell, declared)]

@@ -119,13 +119,14 @@ def _from_tables(paths: Sequence[Path], target: str, how: Reading) -> tuple[list
     names, row_names = _feature_names(train, target, declared, how)
 
     tables, spelled = [train], [dict(zip(names, names, strict=True))]
+    # If training has both T and t, one of them must not stand in for the other.
+    strict = {*own for own in spellings(train.columns).values() if len(own) > 1}
     for path in paths[1:]:
         tables.append(test := read_table(path, names, sheets[-1], encodings[-1]))
-        # If training has both T and t, one of them must not stand in for the other.
-        strict = {*own for own in spellings(train.columns).values() if len(own) > 1}
         spelled.append(dict(zip(names, test.find(names, strict, UNUSED), strict=True)))
         columns.refuse_totals(test, [*spelled[-1].values(), *declared])
-    ids = {name: tables[-1].columns[name] for name in tables[-1].find(how.id)}
+    ids = {name: tables[-1].columns[name] for name in tables[-1].find(how.id, strict)}
+    _refuse_twins(train, tables[-1], how.id)
 
     cells = [
         {name: table.columns[own[name]] for name in names if name not in declared}
@@ -153,14 +154,22 @@ def _feature_names(
 ) -> tuple[list[str], list[str]]:
     """The columns to learn from, and those that only name the rows."""
     ignored, known = train.find(how.ignore), spellings(train.columns)
-    ids = train.find([name for name in how.id if known[simplified(name)]])  # training may lack them
-    if target in ignored + ids:
+    named = train.find([name for name in how.id if known[simplified(name)]])  # it may lack them
+    if target in ignored + named:
         raise ValueError(f"{target!r} is the target, so it cannot be left out.")
-    others = [name for name in train.columns if name not in {target, *ignored, *ids}]
-    ids += [name for name in others if name not in declared and columns.names_rows(train, name)]
-    if not (names := [name for name in others if name not in ids]):
+    others = [name for name in train.columns if name not in {target, *ignored, *named}]
+    named += [name for name in others if name not in declared and columns.names_rows(train, name)]
+    if not (names := [name for name in others if name not in named]):
         raise ValueError(f"{train.path} has no column but the target to learn from.")
-    return names, ids
+    return names, named
+
+
+def _refuse_twins(train: Table, test: Table, ids: Collection[str]) -> None:
+    """The test file's identifier n would pass for the feature N, which both files have."""
+    for name in ids:
+        twins = spellings(test.columns)[simplified(name)]
+        if name not in train.columns and len(twins) > 1:
+            raise ValueError(f"{test.path} has the columns {listed(twins)}. Rename {name!r}.")
 
 
 def _target_column(train: Table, name: str, own: Notation, categorical: bool) -> np.ndarray:

@@ -39,14 +39,17 @@ def read_sheets(
 
 def _decoded(path: Path, encoding: str) -> str:
     try:
-        return path.read_text(encoding).removeprefix("\ufeff")
+        text = path.read_text(encoding).removeprefix("\ufeff")
+        if "\0" in text:  # as UTF-16 has, when read as anything else
+            raise UnicodeError
     except UnicodeError:
         raise ValueError(
-            f"{path} is not in {encoding}. Save it as CSV UTF-8, or name each file's encoding, as "
-            "in --encoding utf-8 cp1252."
+            f"{path} is not text in {encoding}. Save it as CSV UTF-8, or name each file's "
+            "encoding, as in --encoding utf-8 cp1252."
         ) from None
     except LookupError:
         raise ValueError(f"There is no text encoding {encoding!r}.") from None
+    return text
 
 
 def _delimited(

@@ -2,7 +2,9 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +24,17 @@ DIVERGED = 1e6  # a variance that passes this and leaves an activation's range c
 
 class UnresolvedVariance(ValueError):
     """It leaves the range of an `Activation` before it is clear where it will end up."""
+
+
+def _in_float64[T](method: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Float32 cannot tell a fixed point from a slow drift."""
+
+    @functools.wraps(method)
+    def wrapped(self: Any) -> T:
+        with jax.enable_x64(True):
+            return method(self)
+
+    return wrapped
 
 
 @dataclass(frozen=True)
@@ -66,44 +79,65 @@ class SignalPropagation:
         return self._destination[0]
 
     @functools.cached_property
+    @_in_float64
     def chi(self) -> float:
         """w_std² E[φ'(u)²] at the fixed variance. Below 1 is order, and above is chaos.
 
         It is infinite if φ jumps, or if it grows along with a variance that diverges.
         """
-        chi = float(require_finite(self._maps(self._settled, 1.0)[1], OVERFLOW))
-        # A jump shows in the map's slope, but not in φ'.
-        true, stated = float(self._map_slope(0.5)), float(self._maps(self._settled, 0.5)[1])
-        jumps = abs(true - stated) > 1e-4 * (chi + abs(true)) + FLAT
-        diverges = self.fixed_variance == math.inf
-        grows = diverges and chi > 1.1 * self._maps(self._settled / 10, 1.0)[1]
-        return math.inf if jumps or grows else chi
+        return self._limit(self._chi)
 
     @functools.cached_property
+    @_in_float64
     def fixed_correlation(self) -> float:
         """Where the correlation of two different inputs ends up."""
-        correlations = np.r_[0, 1 - np.geomspace(0.9, 1e-7, 100)]
-        gaps = np.asarray(self.correlation_map(correlations)) - correlations
-        if not (falling := gaps < -FLAT * (1 - correlations) - 1e-14).any():
-            return 1.0
-        if gaps[0] <= FLAT:
-            return 0.0
-        return scipy.optimize.brentq(
-            lambda c: self.correlation_map(c) - c, 0, correlations[falling][0]
-        )
+        return self._fixed_correlation(self._settled)
 
     @property
+    @_in_float64
     def variance_depth(self) -> float:
         """The number of layers over which a variance's distance from the fixed one falls by e."""
         return _depth(jax.jacfwd(lambda q: self._maps(q, 1.0)[0])(self._settled))
 
     @property
+    @_in_float64
     def correlation_depth(self) -> float:
         """The same for correlations. It diverges on the edge of chaos."""
-        slope = self.chi if self.fixed_correlation == 1 else self._map_slope(self.fixed_correlation)
-        return _depth(slope * self._settled / self._next_variance(self._settled))
+
+        def at(variance: float) -> float:
+            fixed = self._fixed_correlation(variance)
+            slope = self._chi(variance) if fixed == 1 else self._map_slope(variance, fixed)
+            return _depth(slope * variance / self._next_variance(variance))
+
+        return self._limit(at)
+
+    def _limit(self, quantity: Callable[[float], float]) -> float:
+        """Its value at the fixed variance. One that grows with a diverging variance is infinite."""
+        found = quantity(self._settled)
+        grows = self.fixed_variance == math.inf and found > 1.1 * quantity(self._settled / 10)
+        return math.inf if grows else found
+
+    def _chi(self, variance: float) -> float:
+        chi = float(require_finite(self._maps(variance, 1.0)[1], OVERFLOW))
+        # A jump shows in the map's slope, but not in φ'.
+        true, stated = self._map_slope(variance, 0.5), float(self._maps(variance, 0.5)[1])
+        return math.inf if abs(true - stated) > 1e-4 * (chi + abs(true)) + FLAT else chi
+
+    def _fixed_correlation(self, variance: float) -> float:
+        correlations = np.r_[0, 1 - np.geomspace(0.9, 1e-7, 100)]
+        gaps = np.asarray(self.correlation_map(correlations, variance)) - correlations
+        # At the end of an `Activation`'s range, its error may all be rounding.
+        noise = 1e-14 + getattr(self.activation, "error", 0) * (self.fixed_variance == math.inf)
+        if not (falling := gaps < -FLAT * (1 - correlations) - noise).any():
+            return 1.0
+        if gaps[0] <= FLAT:
+            return 0.0
+        return scipy.optimize.brentq(
+            lambda c: self.correlation_map(c, variance) - c, 0, correlations[falling][0]
+        )
 
     @functools.cached_property
+    @_in_float64
     def _destination(self) -> tuple[float, float]:
         """The fixed variance, and the nearest one at which the maps can be computed."""
         growth = float(self.variance_map(1.0)) - 1
@@ -134,9 +168,9 @@ class SignalPropagation:
         found = self.variance_map(variance)
         return error_if(found, (found == 0).any(), "The signal dies out, and has no correlation.")
 
-    def _map_slope(self, correlation: float) -> jax.Array:
+    def _map_slope(self, variance: float, correlation: float) -> float:
         """The slope of the next covariance in this one."""
-        return jax.jacfwd(lambda c: self._maps(self._settled, c)[0])(correlation) / self._settled
+        return float(jax.jacfwd(lambda c: self._maps(variance, c)[0])(correlation)) / variance
 
     def _maps(self, variance: ArrayLike, correlation: ArrayLike) -> tuple[jax.Array, jax.Array]:
         return _maps(
@@ -156,11 +190,13 @@ def critical_w_std(activation: ActivationLayer, b_std: float = 0.0) -> float:
     2.0
     """
 
+    unresolved = 2.0  # which no true excess reaches
+
     def excess(w_std: float) -> float:
         try:
             return min(SignalPropagation(activation, w_std, b_std).chi - 1, 1)
         except UnresolvedVariance:  # so look at smaller weights
-            return 1.0
+            return unresolved
 
     cause = "χ does not reach 1"
     for low, high in zip(2.0 ** np.arange(-8, 8), 2.0 ** np.arange(-7, 9), strict=True):
@@ -168,11 +204,11 @@ def critical_w_std(activation: ActivationLayer, b_std: float = 0.0) -> float:
             w_std = scipy.optimize.brentq(excess, low, high)
             if abs(excess(w_std)) < 1e-4:
                 return w_std
-            cause = f"at w_std = {w_std:.4g}, χ jumps past 1 or the activation is unresolved"
+            beyond = excess(1.001 * w_std) == unresolved
+            event = "the variance outgrows the activation's range" if beyond else "χ jumps past 1"
+            cause = f"at w_std = {w_std:.4g}, {event}"
             break
-    raise ValueError(
-        f"{type(activation).__name__} has no edge of chaos at b_std = {b_std}: {cause}."
-    )
+    raise ValueError(f"There is no edge of chaos at b_std = {b_std}: {cause}.")
 
 
 @jax.jit

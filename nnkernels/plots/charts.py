@@ -101,7 +101,8 @@ def heat(
     beyond = ("neither", "max", "min", "both")[
         np.isposinf(values).any() + 2 * np.isneginf(values).any()
     ]
-    ax.figure.colorbar(mesh, ax=ax, label=literal(name), extend=beyond)
+    bar = ax.figure.colorbar(mesh, ax=ax, label=literal(name), extend=beyond)
+    bar.ax.set_yscale("linear")  # or the shorter side of the centre may get no tick
 
 
 def width_limit(

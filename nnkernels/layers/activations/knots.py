@@ -12,7 +12,7 @@ from nnkernels.layers.activations.spline import Hinge, Spline
 
 MOST_KNOTS = 8
 ALIKE = 1e-11  # relative to a piece's own size
-ROUNDING = 16 * np.finfo(float).eps
+FLOAT32_TOLERANCE = 1e-4  # with 64-bit mode off
 
 
 def as_spline(sample: Sampler, tolerance: float) -> Spline | None:
@@ -31,9 +31,11 @@ def as_spline(sample: Sampler, tolerance: float) -> Spline | None:
     if not any(piece.coef[2] for piece in pieces):
         hinges = [hinge._replace(weights=hinge.weights[:1]) for hinge in hinges]
     quadratic = tuple(pieces[np.searchsorted(knots, 0)].coef.tolist())
-    errors = np.array([_rounding(sample, hinges, var) for var in VARIANCES])
-    error, limit = resolved_range(errors, tolerance)
-    return Spline(quadratic, tuple(hinges), error, min(limit, VARIANCES[-1]))
+    losses = np.array([_lost_to_rounding(sample, hinges, var) for var in VARIANCES])
+    error, double = resolved_range(np.finfo("f8").eps * losses, tolerance)
+    _, single = resolved_range(np.finfo("f4").eps * losses, max(tolerance, FLOAT32_TOLERANCE))
+    limits = min(single, VARIANCES[-1]), min(double, VARIANCES[-1])
+    return Spline(quadratic, tuple(hinges), error, limits)
 
 
 def _pieces(sample: Sampler) -> tuple[list[float], list[Polynomial]] | None:
@@ -85,12 +87,12 @@ def _crossing(
     return round(float(high), 15)
 
 
-def _rounding(sample: Sampler, hinges: list[Hinge], var: float) -> float:
-    """The hinges' mean square beside the function's tells how many digits cancel."""
+def _lost_to_rounding(sample: Sampler, hinges: list[Hinge], var: float) -> float:
+    """In units of the last place, from the hinges' mean square beside the function's."""
     z = np.linspace(-8, 8, 801)
     x, density = math.sqrt(var) * z, np.exp(-0.5 * z * z)
     sizes: Any = sum(
         Polynomial(np.abs([0, *hinge.weights]))(np.maximum(hinge.side * x - hinge.knot, 0))
         for hinge in hinges
     )
-    return ROUNDING * (1 + sizes**2 @ density / (sample(x)[0] ** 2 @ density + 1e-200))
+    return 16 * (1 + sizes**2 @ density / (sample(x)[0] ** 2 @ density + 1e-200))

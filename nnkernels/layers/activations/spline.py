@@ -36,7 +36,11 @@ class Spline:
     quadratic: tuple[float, ...]
     hinges: tuple[Hinge, ...]
     error: float
-    max_variance: float
+    max_variances: tuple[float, float]  # in float32, and in float64
+
+    @property
+    def max_variance(self) -> float:
+        return self.max_variances[resolve_dtype() == np.float64]
 
     def statistics(self, var: jax.Array) -> _Own:
         var = var.astype(resolve_dtype())  # at large variances the hinges cancel each other
@@ -81,7 +85,7 @@ def _of_hinges(c: jax.Array, first: Pair, second: Pair, one: Hinge, two: Hinge) 
 
 
 def _standardised(knot: Any, inverse: jax.Array) -> jax.Array:
-    """Above 0, where Owen's formula would divide by 0. An input without variance passes no knot."""
+    """The knot in deviations. It is kept above 0, since Owen's formula divides by it."""
     least = jnp.finfo(inverse.dtype).eps
     return jnp.where(inverse > 0, jnp.clip(knot * inverse, least, FAR), FAR)
 
