@@ -191,6 +191,12 @@ def test_an_identifier_does_not_pass_for_a_feature():
         read("n,N,price\n1,2,3\n4,5,6\n", "N\n1\n", id=("n",))
 
 
+def test_a_row_that_is_longer_than_a_cell_may_be():
+    names = [f"{'gene' * 200}{number}" for number in range(200)]
+    table = ",".join([*names, "price"]) + "\n" + ("1," * 200 + "2.5\n") * 2
+    assert read(table, table).x_test.shape == (2, 200)
+
+
 def test_names_that_differ_only_in_case():
     assert read("T,t,price\n1,2,3\n4,5,6\n", "t,T\n8,7\n").x_test.tolist() == [[7, 8]]
 

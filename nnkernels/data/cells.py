@@ -162,5 +162,6 @@ def _from_header(path: Path, wanted: Collection[str], chosen: str | None, encodi
 def _tidied(cell: Any) -> str:
     if isinstance(cell, float | Number):  # a workbook has only floats, so the label 3 comes as 3.0
         return Number(str(cell).removesuffix(".0"))
-    text = "" if cell is None else unicodedata.normalize("NFC", str(cell).translate(TIDIED))
+    if not (text := "" if cell is None else str(cell)).isascii():
+        text = unicodedata.normalize("NFC", text.translate(TIDIED))
     return " ".join(text.split())

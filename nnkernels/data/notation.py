@@ -39,9 +39,9 @@ class Notation(NamedTuple):
         """NaN unless it is surely a number."""
         if isinstance(cell, Number):
             return float(cell)
-        if not NUMBER[self.mark].fullmatch(cell) or self.is_in_doubt(cell):
+        if not (found := NUMBER[self.mark].fullmatch(cell)) or self.is_in_doubt(cell):
             return math.nan
-        return float(re.sub(f"[{GROUP_MARKS[self.mark]}]", "", cell).replace(self.mark, "."))
+        return float(cell.replace(found["between"] or "", "").replace(self.mark, "."))
 
 
 def notations(files: Sequence[Mapping[str, Cells]], separators: Sequence[str]) -> list[Notation]:

@@ -62,8 +62,15 @@ def _delimited(
         return [*csv.reader(io.StringIO(text), **options)]
 
     start = "\n".join(text.split("\n", HEADER_WITHIN)[:HEADER_WITHIN])
+
+    def best_header(separator: str) -> Any:
+        try:
+            return max(map(as_header, [[], *rows(start, separator)]))
+        except csv.Error:  # a wide table's whole row is too long for one cell
+            return as_header([])
+
+    separator = max(separators, key=best_header)
     try:
-        separator = max(separators, key=lambda own: max(map(as_header, [[], *rows(start, own)])))
         found = rows(text, separator, strict=True)
     except csv.Error as error:
         raise ValueError(f"{path} has a stray quotation mark: {error}.") from None
