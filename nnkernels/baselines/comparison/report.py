@@ -17,7 +17,12 @@ from nnkernels.estimates import mean_and_stderr
 lazy from nnkernels import plots
 lazy from nnkernels.plots.style import literal
 
-NARROW: Any = {"box": box.SIMPLE_HEAD, "collapse_padding": True, "show_edge": False}  # 80 columns
+NARROW: Any = {
+    "box": box.SIMPLE_HEAD,
+    "collapse_padding": True,
+    "show_edge": False,
+    "pad_edge": False,
+}  # 80 columns
 ERRORS = {"regression": "RMSE", "classification": "Error rate"}
 
 
