@@ -118,6 +118,20 @@ def test_a_splines_gradient_matches_differences(name):
 
 
 @pytest.mark.exhaustive
+def test_a_spline_keeps_its_digits_for_close_inputs_at_a_large_variance():
+    """There hard swish is within 1e-8 of the ReLU."""
+    var = jnp.full(50, 1e8)
+
+    @jax.jit
+    def product(activation):
+        own = activation.statistics(var)
+        return activation.dual(var * (1 - np.geomspace(1e-9, 0.1, 50)), own, own)[0]
+
+    swish = nk.Activation(jax.nn.hard_swish)
+    assert_allclose(product(swish), product(nk.Relu()), rtol=swish.error)
+
+
+@pytest.mark.exhaustive
 def test_softsign():
     assert relative_error(nk.Activation(jax.nn.soft_sign), 0.3, 200.0) < 1e-6
 

@@ -111,7 +111,7 @@ def _joint_moments(
 
     def edge(h: jax.Array, k: jax.Array) -> tuple[jax.Array, list[jax.Array]]:
         """One half of m(0, 0), and m(-1, q) by q, which is a moment of v given u = h."""
-        shift = rho * h - k
+        shift = jnp.where(rho > 0, (h - k) - margin * h, rho * h - k)  # ρh - k, without cancelling
         # Between aligned inputs rounding must not decide on which side of its knot v lies.
         tied = jnp.abs(shift) < 32 * jnp.finfo(rho.dtype).eps * (h + k)
         z = jnp.where(aligned & tied, 0, shift / sine)
